@@ -1,0 +1,45 @@
+"""The library's exception and warning types."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class DarknetError(Exception):
+    """A bad file or request. The message is one line: where, what, and what to do next."""
+
+
+class DarknetWarning(UserWarning):
+    """Something that Darknet would also accept, but that is probably a mistake."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DarknetWarning, stacklevel=2)
+
+
+def quoted(text: str) -> str:
+    """Text from a user's file, made short and printable for a one-line message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The known word that is most like `word`."""
+    return difflib.get_close_matches(word[:60].lower(), sorted(known), n=1, cutoff=0)[0]
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, cut to fit in one of our messages."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import of an optional package into the command that installs it."""
+    try:
+        yield
+    except ImportError as error:
+        raise DarknetError(
+            f"{purpose} needs the '{extra}' extra ({first_line(error)}); "
+            f"run: pip install '.[{extra}]' in the darknet_py checkout"
+        ) from error

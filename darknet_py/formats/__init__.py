@@ -1,0 +1,1 @@
+"""Readers and writers of Darknet's files. Nothing here imports torch."""

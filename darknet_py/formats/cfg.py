@@ -1,0 +1,193 @@
+"""The cfg format: sections of key=value lines, each remembering its file and line."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from darknet_py import limits
+from darknet_py.errors import DarknetError, nearest, quoted, warn
+from darknet_py.formats.source import CFG, FileLike, Source
+
+# No exponent in an integer: Darknet reads 1e3 as 1.
+INTEGER = re.compile(r"[+-]?(\d{1,18}(\.\d*)?|\.\d+)", re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?f?", re.ASCII)
+INT_MAX = 2**31 - 1
+FLOAT_MAX = 3.4028234e38
+
+Note = tuple[int, str]  # a line number, and a warning about that line
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: str
+    line: int
+
+
+@dataclass
+class Section:
+    """One [section]. The typed getters note which keys were asked for."""
+
+    name: str  # in lower case
+    source: Source
+    line: int
+    index: int  # Darknet's layer number; -1 for [net]
+    entries: dict[str, Entry] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    asked: set[str] = field(default_factory=set)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.entries
+
+    def line_of(self, key: str | None) -> int:
+        return self.entries[key].line if key in self.entries else self.line
+
+    def _label(self) -> str:
+        name = self.name if self.name.isprintable() and len(self.name) < 60 else quoted(self.name)
+        return f"layer {self.index} [{name}]" if self.index >= 0 else f"[{name}]"
+
+    def where(self, key: str | None = None) -> str:
+        return f"{self.source.name}:{self.line_of(key)}: {self._label()}"
+
+    def error(self, message: str, key: str | None = None) -> DarknetError:
+        return DarknetError(f"{self.where(key)}: {message}")
+
+    def note(self, message: str, line: int) -> None:
+        self.notes.append((line, f"{self._label()}: {message}"))
+
+    def note_unknown_keys(self, ignored: Collection[str]) -> None:
+        known = self.asked.union(ignored)
+        for key in self.entries.keys() - known:
+            hint = f"; the nearest known key is {nearest(key, known)}" if known else ""
+            self.note(f"no Darknet reads {quoted(key)}, so it is ignored{hint}", self.line_of(key))
+
+    def text(self, key: str, default: str | None = None) -> str:
+        self.asked.add(key)
+        if key not in self.entries:
+            if default is None:
+                raise self.error(f"{key} is missing; add a line {key}=...")
+            return default
+        if not self.entries[key].value:
+            raise self.error(f"{key} has no value; fill it in or remove the line", key)
+        return self.entries[key].value
+
+    def choice(self, key: str, default: str, choices: Collection[str]) -> str:
+        value = self.text(key, default)
+        if value not in choices:
+            raise self.error(f"{key}={quoted(value)} is unknown; use {', '.join(choices)}", key)
+        return value
+
+    def integer(self, key: str, default: int, minimum: int = -INT_MAX) -> int:
+        value = self._integer(key, text) if (text := self.text(key, "")) else default
+        if value < minimum:
+            raise self.error(f"{key}={value} is too small; use {minimum} or more", key)
+        return value
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self.integer(key, default) != 0
+
+    def number(self, key: str, default: float) -> float:
+        return self._number(key, text) if (text := self.text(key, "")) else default
+
+    def integers(self, key: str, default: str | None = "") -> list[int]:
+        return [self._integer(key, item) for item in self._items(key, default)]
+
+    def numbers(self, key: str, default: str | None = "") -> list[float]:
+        return [self._number(key, item) for item in self._items(key, default)]
+
+    def _items(self, key: str, default: str | None) -> list[str]:
+        text = self.text(key, default)
+        return [item.strip() for item in text.rstrip(", \t").split(",")] if text else []
+
+    def _integer(self, key: str, text: str) -> int:
+        if not INTEGER.fullmatch(text) or abs(float(text)) > INT_MAX:
+            raise self.error(f"{key} needs a 32-bit whole number, not {quoted(text)}", key)
+        return int(float(text))
+
+    def _number(self, key: str, text: str) -> float:
+        if not NUMBER.fullmatch(text) or abs(value := float(text.rstrip("f"))) > FLOAT_MAX:
+            raise self.error(f"{key} needs a number such as 0.5, not {quoted(text)}", key)
+        return value
+
+    def add(self, text: str, line: int) -> None:
+        """Take one key=value line. As in Darknet, the first of two equal keys wins."""
+        key, equals, value = text.partition("=")
+        key, value = "".join(key.split()), value.strip()
+        if not equals:
+            self.note(f"{quoted(text)} has no '=', so it is ignored", line)
+        elif key not in self.entries:
+            self.entries[key] = Entry(value, line)
+        elif "".join(value.split()) != "".join(self.entries[key].value.split()):
+            first = self.entries[key]
+            self.note(
+                f"{quoted(key)} is set twice; the first, {quoted(first.value)} on line "
+                f"{first.line}, is used",
+                line,
+            )
+
+
+@dataclass(frozen=True)
+class Config:
+    """A parsed cfg. `sections[0]` is [net]; layer i is `sections[i + 1]`."""
+
+    source: Source
+    lines: list[str] = field(repr=False)
+    sections: list[Section] = field(repr=False)
+
+    @classmethod
+    def read(cls, cfg: "FileLike | Config") -> "Config":
+        if isinstance(cfg, Config):
+            return cfg
+        source = Source.of(cfg, "cfg")
+        # Only comments may hold bytes that are not ASCII, so their encoding does not matter.
+        return cls.parse(source, source.lines(CFG, limits.CFG_BYTES, "surrogateescape"))
+
+    @classmethod
+    def parse(cls, source: Source, lines: list[str]) -> "Config":
+        sections: list[Section] = []
+        for number, line in enumerate(lines, 1):
+            text = re.split("[#;]", line, maxsplit=1)[0].strip()
+            where = f"{source.name}:{number}"
+            if text.startswith("["):
+                if not text.endswith("]"):
+                    raise DarknetError(f"{where}: {quoted(text)} should be a lone [section] name")
+                if len(sections) > limits.LAYERS:
+                    raise DarknetError(f"{where}: over the limit of {limits.LAYERS} layers")
+                name = "".join(text[1:-1].split()).lower()
+                sections.append(Section(name, source, number, len(sections) - 1))
+            elif text and sections:
+                sections[-1].add(text, number)
+            elif text:
+                raise DarknetError(f"{where}: a cfg starts with [net], not {quoted(text)}")
+        if not sections or sections[0].name not in ("net", "network"):
+            line_number = sections[0].line if sections else 1
+            raise DarknetError(f"{source.name}:{line_number}: a cfg starts with [net]; add one")
+        if len(sections) == 1:
+            raise sections[0].error("no layer follows it; check that the file is complete")
+        return cls(source, lines, sections)
+
+    @property
+    def net(self) -> Section:
+        return self.sections[0]
+
+    @property
+    def layers(self) -> list[Section]:
+        return self.sections[1:]
+
+    def notes(self) -> list[Note]:
+        return sorted(note for section in self.sections for note in section.notes)
+
+    def report(self, notes: Collection[Note]) -> None:
+        for line, message in notes:
+            warn(f"{self.source.name}:{line}: {message}")
+
+    def edited(self, changes: Mapping[tuple[int, str], object]) -> "Config":
+        """A copy with each (layer number, key) set, and the other lines as they were."""
+        lines = list(self.lines)
+        for (index, key), value in changes.items():
+            section = self.sections[index + 1]
+            at = section.line_of(key) - 1
+            lines[at] = f"{key}={value}" if key in section else f"{lines[at]}\n{key}={value}"
+        return self.parse(self.source, "\n".join(lines).split("\n"))
+
+    def to_bytes(self) -> bytes:
+        return ("\n".join(self.lines) + "\n").encode(errors="surrogateescape")

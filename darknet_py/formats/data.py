@@ -1,0 +1,46 @@
+"""The .data file, which names a data set's lists, class names and backup folder."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from darknet_py import limits
+from darknet_py.files import locate
+from darknet_py.formats.cfg import Section
+from darknet_py.formats.lists import read_paths
+from darknet_py.formats.source import FileLike, Source
+from darknet_py.errors import warn
+
+
+@dataclass(frozen=True)
+class DataFile:
+    options: Section
+
+    @classmethod
+    def read(cls, file: FileLike) -> "DataFile":
+        source = Source.of(file, "data file")
+        options = Section("data", source, 1, -1)
+        lines = source.lines("a .data file", limits.CFG_BYTES, "surrogateescape")
+        for number, line in enumerate(lines, 1):
+            # A comment needs a space before it here, because paths may hold these signs.
+            if text := re.split(r"(?:^|\s)[#;]", line, maxsplit=1)[0].strip():
+                options.add(text, number)
+        for number, message in options.notes:
+            warn(f"{source.name}:{number}: {message}")
+        return cls(options)
+
+    def path(self, key: str) -> Path:
+        return locate(self.options.text(key).strip('"'), self.options.source.folder)
+
+    def images(self, key: str) -> list[str]:
+        return read_paths(self.path(key), self.options.source.folder)
+
+    def names(self) -> Path | None:
+        return next((self.path(key) for key in ("names", "labels") if key in self.options), None)
+
+    def check_classes(self, classes: int) -> None:
+        stated = self.options.integer("classes", classes)
+        if stated != classes:
+            raise self.options.error(
+                f"classes={stated}, but the cfg has {classes}; make them agree", "classes"
+            )

@@ -1,0 +1,71 @@
+"""Label files: one 'class cx cy w h' line for each object, in fractions of the image."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_py import limits
+from darknet_py.errors import DarknetError, quoted
+from darknet_py.files import StrPath
+from darknet_py.formats.cfg import NUMBER
+from darknet_py.formats.source import FileLike, Source
+
+Labels = NDArray[np.float32]  # (N, 5): class, cx, cy, w, h
+SLACK = 1e-3  # labelling tools round a little past the edge
+
+
+class LabelError(DarknetError):
+    """The bad lines of label files. The message names the first."""
+
+    def __init__(self, problems: list[str]) -> None:
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        super().__init__(problems[0] + more)
+        self.problems = problems
+
+
+def label_path(image: StrPath) -> Path:
+    """Beside the image, or under the labels/ folder next to its images/ folder."""
+    beside = Path(os.path.splitext(image)[0] + ".txt")
+    parts = Path(os.path.abspath(beside)).parts
+    if not os.path.exists(beside):
+        for at in reversed(range(len(parts) - 1)):
+            if parts[at] in ("images", "JPEGImages"):
+                sibling = Path(*parts[:at], "labels", *parts[at + 1 :])
+                if os.path.isdir(sibling.parent):
+                    return sibling
+    return beside
+
+
+def read_labels(file: FileLike, classes: int | None = None) -> Labels:
+    source = Source.of(file, "labels")
+    rows, problems = [], []
+    for number, line in enumerate(source.lines("a label file", limits.CFG_BYTES), 1):
+        if words := line.split():
+            if problem := _problem(words, classes):
+                problems.append(f"{source.name}:{number}: {problem}: {quoted(line.strip())}")
+            else:
+                rows.append([float(word) for word in words])
+    if problems:
+        raise LabelError(problems)
+    return np.array(rows, np.float32).reshape(-1, 5)
+
+
+def _problem(words: list[str], classes: int | None) -> str | None:
+    if len(words) != 5 or not all(NUMBER.fullmatch(w) and w[-1] != "f" for w in words):
+        return "expected five numbers with spaces between them, 'class cx cy w h'"
+    class_id, x, y, w, h = map(float, words)
+    if not (class_id.is_integer() and 0 <= class_id < (classes or 1 << 24)):
+        return "the class must be a whole number from 0" + (f" to {classes - 1}" if classes else "")
+    if min(x, y) < -SLACK or max(x, y, w, h) > 1 + SLACK:
+        return "the box must be in fractions of the image, from 0 to 1"
+    if min(w, h) <= 0:
+        return "the box's width and height must be above 0"
+    return None
+
+
+def format_labels(labels: Labels) -> str:
+    return "".join(
+        f"{int(c)} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for c, x, y, w, h in labels.tolist()
+    )

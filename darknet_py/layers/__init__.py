@@ -1,0 +1,15 @@
+"""Darknet's layers as torch modules. Importing a family adds its sections to the registry."""
+
+from darknet_py.layers import (  # noqa: F401
+    dense,
+    heads,
+    merging,
+    pointwise,
+    pooling,
+    recurrent,
+    resampling,
+    softmax,
+)
+from darknet_py.layers.base import REGISTRY, Array, Layer, Shape, Site
+
+__all__ = ["REGISTRY", "Array", "Layer", "Shape", "Site"]

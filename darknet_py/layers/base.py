@@ -1,0 +1,158 @@
+"""What every layer has, and the registry that maps a section's name to its class."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from darknet_py import limits
+from darknet_py.dialect import Dialect
+from darknet_py.errors import DarknetError
+from darknet_py.formats.cfg import Section
+
+
+class Shape(NamedTuple):
+    """One image's output. A plain vector of n values is (n, 1, 1)."""
+
+    c: int
+    h: int = 1
+    w: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.c * self.h * self.w
+
+    def __str__(self) -> str:
+        return f"{self.w}x{self.h}x{self.c}"
+
+
+class Array(NamedTuple):
+    """A run of floats in the weights file: `values` is a view, in the file's order."""
+
+    name: str
+    values: Tensor
+    transposable: bool = False  # stored transposed if the header says so
+
+
+class SizeError(DarknetError):
+    """Shapes that do not fit together, which another input size may mend."""
+
+
+@dataclass
+class Site:
+    """What a layer may know about its place in the network while it is built."""
+
+    dialect: Dialect
+    net: Section
+    sections: Sequence[Section]  # of every layer, the later ones too
+    input_shape: Shape
+    layers: list["Layer"]  # the earlier ones
+    parameters: int = 0
+
+    @property
+    def section(self) -> Section:
+        return self.sections[len(self.layers)]
+
+    @property
+    def shape(self) -> Shape:
+        """The previous layer's output."""
+        return self.layers[-1].shape if self.layers else self.input_shape
+
+    def earlier(self, key: str) -> list["Layer"]:
+        """The layers that `key` lists, by number or by offset."""
+        index, found = len(self.layers), []
+        for number in self.section.integers(key, None):
+            if not -index <= number < index:
+                place = "before layer 0" if number < 0 else "at this layer or a later one"
+                advice = f"use {-index} to {index - 1}" if index else "put a layer before it"
+                raise self.section.error(f"{key}={number} points {place}; {advice}", key)
+            found.append(self.layers[number])
+        return found
+
+    def tensor(self, *shape: int) -> Tensor:
+        """A stored tensor that takes no memory until the network is allocated."""
+        self.parameters += math.prod(shape)
+        if self.parameters > limits.PARAMETERS:
+            raise self.section.error(
+                f"brings the network to {self.parameters:,} parameters, over the limit of "
+                f"{limits.PARAMETERS:,}; check its sizes"
+            )
+        return torch.empty(shape, device="meta")
+
+    def parameter(self, *shape: int) -> nn.Parameter:
+        return nn.Parameter(self.tensor(*shape))
+
+    def misfit(self, message: str, key: str | None = None) -> SizeError:
+        return SizeError(f"{self.section.where(key)}: {message}")
+
+    def checked(self, shape: Shape) -> Shape:
+        """`shape`, unless it is empty or too large to hold."""
+        if min(shape) < 1:
+            raise self.misfit(f"its {self.shape} input is too small and leaves no output")
+        check_memory(self.section, shape.size)
+        return shape
+
+
+def check_memory(section: Section, values: int, key: str | None = None) -> None:
+    if 4 * values > limits.ACTIVATION_BYTES:
+        raise section.error(
+            f"needs {4 * values / 2**30:,.1f} GiB of activations, over the limit of "
+            f"{limits.ACTIVATION_BYTES >> 30} GiB; use a smaller width, height or layer",
+            key,
+        )
+
+
+def planes(x: Tensor) -> Shape:
+    """A tensor's shape without the batch, as plain numbers even while it is traced."""
+    return Shape(int(x.shape[1]), int(x.shape[2]), int(x.shape[3]))
+
+
+class Layer(nn.Module):
+    """One cfg section. `forward` maps the outputs of `sources`, each (N, C, H, W), to its own."""
+
+    kind: ClassVar[str]
+    training_keys: ClassVar[str] = ""  # known to Darknet, with no effect on inference
+    has_output: ClassVar[bool] = True  # whether Darknet writes this layer's buffer
+    stateful: ClassVar[bool] = False
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.section = site.section
+        self.dialect = site.dialect
+        self.index = len(site.layers)
+        self.sources = [self.index - 1]  # -1 is the network's input
+        self.input_shape = site.shape
+        self.shape = site.shape
+        self.flops = 0
+        self.strided = False  # a shortcut between sizes, which tells the forks apart
+
+    def arrays(self) -> list[Array]:
+        """What the weights file holds for this layer, in order."""
+        return []
+
+    def initialize(self, generator: torch.Generator) -> None:
+        """Give the layer's own parameters Darknet's starting values."""
+
+    def reset(self) -> None:
+        """Forget earlier inputs."""
+
+    def extra_repr(self) -> str:
+        return f"{self.input_shape} -> {self.shape}"
+
+
+REGISTRY: dict[str, type[Layer]] = {}
+L = TypeVar("L", bound=type[Layer])
+
+
+def layer(kind: str) -> Callable[[L], L]:
+    """Register a class as the layer of the sections named `kind`."""
+
+    def register(cls: L) -> L:
+        cls.kind = kind
+        REGISTRY[kind] = cls
+        return cls
+
+    return register

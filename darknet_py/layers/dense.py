@@ -1,0 +1,218 @@
+"""Layers with learned weights: convolutions and their relatives."""
+
+import math
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from darknet_py.layers.activations import IN_CONVOLUTIONS, linear, read_activation
+from darknet_py.layers.base import Array, Layer, Shape, Site, layer
+from darknet_py.layers.blocks import (
+    Blur,
+    ConvBlock,
+    Filters,
+    Geometry,
+    MatrixBlock,
+    Norm,
+    read_strides,
+)
+
+
+@layer("convolutional")
+class Convolutional(Layer):
+    """Convolution with bias or batch norm: grouped, dilated, shared, binary or antialiased."""
+
+    training_keys = "dot"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        section = self.section
+        filters = section.integer("filters", 1, 1)
+        activation = read_activation(site, "logistic", IN_CONVOLUTIONS)
+        stride, blur = read_strides(site), section.integer("antialiasing", 0)
+        geometry = replace(Geometry.read(site), stride=(1, 1) if blur else stride)
+        if section.flag("bin_output") and geometry.xnor and not _is_read_later(site):
+            activation = linear  # calculate_binary_weights()
+        self.block = ConvBlock(site, site.shape, filters, geometry, activation)
+        self.block.binary |= section.flag("binary")
+        self.blur = Blur(site, self.block.shape, blur, stride) if blur else None
+        self.shape = (self.blur or self.block).shape
+        self.flops = self.block.flops
+        self.flipped = section.flag("flipped")
+        self.stored_filters = section.integer("numload", 0, 0) or filters
+        if self.stored_filters > filters:
+            raise section.error(f"numload is more than filters={filters}", "numload")
+        if section.flag("coordconv"):
+            section.note(
+                "coordconv is ignored, as by Darknet on a CPU; on a GPU it overwrites a few values",
+                section.line_of("coordconv"),
+            )
+        self.shared = bool(section.text("share_index", ""))
+        if self.shared:
+            self._share(site)
+
+    def _share(self, site: Site) -> None:
+        owner, mine = site.earlier("share_index")[0], self.block.filters
+        if not (
+            isinstance(owner, Convolutional)
+            and owner.block.filters.weight.shape == mine.weight.shape
+            and bool(owner.block.filters.norm) == bool(mine.norm)
+        ):
+            raise self.section.error(
+                f"layer {owner.index} is not a convolution with the same filters, size, input "
+                "channels and batch_normalize, so it cannot be shared",
+                "share_index",
+            )
+        self.block.filters = owner.block.filters
+
+    def arrays(self) -> list[Array]:
+        if self.shared:
+            return []
+        *rest, kernel = (Array(a.name, a.values[: self.stored_filters]) for a in self.block.arrays())
+        if self.flipped:  # a transposed matrix, not a mirrored kernel
+            kernel = Array(kernel.name, kernel.values.permute(1, 2, 3, 0))
+        return [*rest, kernel]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.block(x)
+        return self.blur(x) if self.blur else x
+
+
+def _is_read_later(site: Site) -> bool:
+    """Whether a later section names the layer being built as a source."""
+    index = len(site.layers)
+    return any(
+        index in (number, later.index + number)
+        for later in site.sections[index + 1 :]
+        for key in ("layers", "from")
+        if key in later
+        for number in later.integers(key)
+    )
+
+
+@layer("deconvolutional")
+class Deconvolutional(Layer):
+    """Transposed convolution."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        section, (c, h, w) = self.section, site.shape
+        filters, size = section.integer("filters", 1, 1), section.integer("size", 1, 1)
+        self.stride = section.integer("stride", 1, 1)
+        padding = section.integer("padding", 0, 0)
+        self.padding = size // 2 if section.flag("pad") else padding
+        self.activation = read_activation(site, "logistic")
+        self.filters = Filters(site, c, filters, size, size, output_axis=1)
+        self.shape = Shape(
+            filters, *((side - 1) * self.stride + size - 2 * self.padding for side in (h, w))
+        )
+        self.flops = 2 * self.filters.weight.numel() * h * w
+
+    def arrays(self) -> list[Array]:
+        filters = self.filters
+        return [Array("bias", filters.bias), *filters.norm_arrays(), Array("weight", filters.weight)]
+
+    def spread(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return F.conv_transpose2d(x, weight, bias, self.stride, self.padding)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.filters(x, self.spread))
+
+
+@layer("connected")
+class Connected(Layer):
+    """A fully connected layer on the flattened input."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        outputs = self.section.integer("output", 1, 1)
+        self.block = MatrixBlock(site, site.shape, outputs, read_activation(site, "logistic"))
+        self.shape, self.flops = self.block.shape, self.block.flops
+
+    def arrays(self) -> list[Array]:
+        return self.block.arrays()
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.block(x)
+        return y
+
+
+@layer("local")
+class Local(Layer):
+    """A convolution with separate weights and biases at every position."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        section = self.section
+        filters, size = section.integer("filters", 1, 1), section.integer("size", 1, 1)
+        stride, pad = section.integer("stride", 1, 1), section.integer("pad", 0, 0)
+        self.geometry = Geometry(size, (stride, stride), pad)
+        self.shape = site.checked(self.geometry.output(site.shape, filters))
+        # local_out_height() takes any padding to keep the size; im2col takes it literally.
+        if pad and self.shape != Geometry(1, (stride, stride), 0).output(site.shape, filters):
+            raise section.error(f"pad={pad} does not suit size={size}; use pad={size // 2}", "pad")
+        self.activation = read_activation(site, "logistic")
+        positions = self.shape.h * self.shape.w
+        self.bias = site.parameter(*self.shape)
+        self.weight = site.parameter(positions, filters, site.shape.c * size * size)
+        self.flops = 2 * self.weight.numel()
+
+    def arrays(self) -> list[Array]:
+        return [Array("bias", self.bias), Array("weight", self.weight)]
+
+    def initialize(self, generator: torch.Generator) -> None:
+        bound = math.sqrt(2 / self.weight.shape[2])
+        self.weight.uniform_(-bound, bound, generator=generator)
+        self.bias.zero_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        g = self.geometry
+        patches = F.unfold(x, g.size, 1, g.padding, g.stride)  # (N, C*k*k, positions)
+        y = self.weight @ patches.permute(2, 1, 0)  # (positions, filters, N)
+        return self.activation(y.permute(2, 1, 0).reshape(-1, *self.shape) + self.bias)
+
+
+@layer("batchnorm")
+class BatchNorm(Layer):
+    """Batch norm alone."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.norm = Norm(site, site.shape.c)
+        self.bias: Tensor = site.parameter(site.shape.c)
+        self.bias.requires_grad_(site.dialect.batchnorm_has_bias)
+
+    def arrays(self) -> list[Array]:
+        bias = [Array("bias", self.bias)] if self.dialect.batchnorm_has_bias else []
+        return bias + self.norm.arrays()
+
+    def initialize(self, generator: torch.Generator) -> None:
+        self.bias.zero_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.norm(x, self.bias)
+        return y
+
+
+@layer("implicit")
+class Implicit(Layer):
+    """A learned constant (YOLOR's implicit knowledge)."""
+
+    training_keys = "mean std"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.shape = Shape(self.section.integer("filters", 128, 1), self.section.integer("atoms", 1, 1))
+        self.weight: nn.Parameter = site.parameter(*self.shape)
+
+    def arrays(self) -> list[Array]:
+        return [Array("weight", self.weight)]
+
+    def initialize(self, generator: torch.Generator) -> None:
+        mean, spread = self.section.number("mean", 0), abs(self.section.number("std", 0.2))
+        self.weight.uniform_(mean - spread, mean + spread, generator=generator)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.weight.expand(x.shape[0], -1, -1, -1)

@@ -1,0 +1,108 @@
+"""Choose the dialect for a cfg and weights pair, and fill the network from the file."""
+
+from contextlib import suppress
+from typing import BinaryIO
+
+from darknet_py import dialect as dialects
+from darknet_py import fitting, storage
+from darknet_py.dialect import Dialect
+from darknet_py.errors import DarknetError
+from darknet_py.formats.cfg import Config
+from darknet_py.formats.source import FileLike, Source
+from darknet_py.formats.weights import WeightsFile
+from darknet_py.layers import Layer
+from darknet_py.layers.heads import Size
+from darknet_py.network import Darknet
+from darknet_py.options import checked_size
+
+
+def outline(
+    config: Config, file: WeightsFile | None, dialect: str | Dialect, size: Size | None
+) -> Darknet:
+    """The network in its dialect, with shapes but no weights."""
+    size = checked_size(size)
+    if dialect != "auto":
+        return Darknet(config, dialects.named(dialect) if isinstance(dialect, str) else dialect, size)
+
+    def build(chosen: Dialect, reason: str) -> Darknet:
+        net = Darknet(config, chosen, size)
+        net.dialect_reason = reason
+        return net
+
+    def fits(net: Darknet) -> bool:
+        return file is None or file.header_for(storage.count_values(net.layers)) is not None
+
+    decided = dialects.from_words(config)
+    likely = dialects.from_words(config, training=True)
+    net = build(*decided or likely or dialects.from_header(file.headers[0] if file else None))
+    if strided := next((layer for layer in net.layers if layer.strided), None):
+        if decided and not net.dialect.strided_shortcut:
+            shapes = " and ".join(str(net.layers[i].shape) for i in strided.sources)
+            raise strided.section.error(
+                f"cannot join {shapes} at any input size in the {net.dialect.name} dialect "
+                f"({net.dialect_reason}); correct 'from', or name the dialect that trained it",
+                "from",
+            )
+        return net if decided else build(dialects.PJREDDIE, f"layer {strided.index} is a strided shortcut")
+    if not decided and not fits(net):
+        with suppress(DarknetError):
+            if fits(other := build(dialects.other(net.dialect), "the weights fit only its layout")):
+                return other
+    return net
+
+
+def load(
+    config: Config,
+    weights: FileLike | None,
+    dialect: str | Dialect = "auto",
+    size: Size | None = None,
+    *,
+    backbone: bool = False,
+    seed: int = 0,
+) -> Darknet:
+    """`Darknet.load`, without reporting the cfg's warnings."""
+    if weights is None:
+        net = outline(config, None, dialect, size)
+        net.allocate()
+        storage.initialize(net.layers, seed)
+        return net.eval()
+    source = Source.of(weights, "weights")
+    with source.open() as stream:
+        file = WeightsFile.inspect(source, stream)
+        net = outline(config, file, dialect, size)
+        _fill(net, _contents(net, file, backbone), stream, source.name, seed)
+    return net.eval()
+
+
+def _contents(net: Darknet, file: WeightsFile, backbone: bool) -> list[Layer]:
+    """The layers that the file was saved from. Sets the network's header."""
+    if header := file.header_for(storage.count_values(net.layers)):
+        net.header = header
+        return list(net.layers)
+    if backbone and (other := fitting.other_class_count(net, file)):
+        net.header = other.header
+        return list(other.layers)
+    if backbone and (found := fitting.backbone_of(net, file)):
+        count, net.header = found
+        return list(net.layers)[:count]
+    raise fitting.mismatch(net, file)
+
+
+def _fill(net: Darknet, saved: list[Layer], stream: BinaryIO, name: str, seed: int) -> None:
+    sizes = [storage.count_values([layer]) for layer in saved]
+    usable = {i for i, size in enumerate(sizes) if size == storage.count_values([net.layers[i]])}
+    net.allocate()
+    storage.initialize(
+        [layer for layer in net.layers if layer.index not in usable or _has_unstored(layer)], seed
+    )
+    position = net.header.size
+    for index, size in enumerate(sizes):
+        if index in usable:
+            stream.seek(position)
+            storage.read_layer(net, net.layers[index], stream, name)
+        position += 4 * size
+
+
+def _has_unstored(layer: Layer) -> bool:
+    tensors = layer.state_dict().values()
+    return sum(tensor.numel() for tensor in tensors) != storage.count_values([layer])
