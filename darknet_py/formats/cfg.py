@@ -96,7 +96,16 @@ class Section:
 
     def _items(self, key: str, default: str | None) -> list[str]:
         text = self.text(key, default)
-        return [item.strip() for item in text.rstrip(", \t").split(",")] if text else []
+        items = [item.split() for item in text.rstrip(", \t").split(",")] if text else []
+        # Darknet deletes spaces, and trained the weights with what was left.
+        for words in items:
+            if len(words) > 1:
+                self.note(
+                    f"{key} lacks a comma in {quoted(' '.join(words))}, which is read as "
+                    f"{quoted(''.join(words))}, as in Darknet",
+                    self.line_of(key),
+                )
+        return ["".join(words) for words in items]
 
     def _integer(self, key: str, text: str) -> int:
         if not INTEGER.fullmatch(text) or abs(float(text)) > INT_MAX:
@@ -174,7 +183,7 @@ class Config:
         return self.sections[1:]
 
     def notes(self) -> list[Note]:
-        return sorted(note for section in self.sections for note in section.notes)
+        return sorted({note for section in self.sections for note in section.notes})
 
     def report(self, notes: Collection[Note]) -> None:
         for line, message in notes:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from darknet_py import limits
 from darknet_py.layers.base import Layer, Shape, Site, layer, planes
 from darknet_py.layers.hierarchy import Hierarchy
 
@@ -75,21 +76,34 @@ class AnchorHead(Head):
         section = self.section
         self.classes = section.integer("classes", 20, 1)
         total = section.integer("num", 1, 1)
-        mask = self.read_mask(total)
+        if total > limits.ANCHORS:
+            raise section.error(f"num={total} is over the limit of {limits.ANCHORS} anchors", "num")
+        self.mask = mask = self.read_mask() or list(range(total))
         self.num = len(mask)
         self.check_inputs(site, site.shape.c, f"{self.num} x ({self.classes} + {self.entries})")
-        self.mask = list(mask)
-        values = section.numbers("anchors") or [0.5] * 2 * min(total, max(mask) + 1, 1 << 20)
-        self.all_anchors = list(zip(values[: 2 * total : 2], values[1::2], strict=False))
-        if max(mask) >= len(self.all_anchors):
-            raise section.error(
-                f"anchors has {len(values)} numbers, but num={total} needs {2 * total}", "anchors"
+        values = section.numbers("anchors")
+        if len(values) < 2 * total:
+            section.note(
+                f"anchors has {len(values)} numbers, but num={total} needs {2 * total}; the rest "
+                "are 0.5, as in Darknet",
+                section.line_of("anchors"),
             )
-        chosen = torch.tensor([self.all_anchors[i] for i in mask])
+            values += [0.5] * (2 * total - len(values))
+        pairs = list(zip(values[::2], values[1::2], strict=False))
+        self.all_anchors = pairs[:total]
+        if not 0 <= min(mask) <= max(mask) < len(pairs):
+            raise section.error(f"mask must name anchors 0 to {len(pairs) - 1}", "mask")
+        if max(mask) >= total:
+            section.note(
+                f"mask goes past num={total}, where Darknet reads stray memory; the listed "
+                f"anchors are used, so set num={len(pairs)}",
+                section.line_of("mask"),
+            )
+        chosen = torch.tensor([pairs[i] for i in mask])
         self.register_buffer("anchors", chosen, persistent=False)
 
-    def read_mask(self, total: int) -> list[int] | range:
-        return range(total)
+    def read_mask(self) -> list[int]:
+        return []
 
     def inputs_for(self, classes: int) -> int:
         return self.num * (classes + self.entries)
@@ -119,13 +133,8 @@ class Yolo(AnchorHead):
         self.nms_kind = self.section.choice("nms_kind", "default", NMS_KINDS)
         self.nms_beta = self.section.number("beta_nms", 0.6)
 
-    def read_mask(self, total: int) -> list[int] | range:
-        mask = self.section.integers("mask")
-        if not all(0 <= number < total for number in mask):
-            raise self.section.error(
-                f"mask must name anchors 0 to {total - 1}, since num={total}", "mask"
-            )
-        return mask or range(total)
+    def read_mask(self) -> list[int]:
+        return self.section.integers("mask")
 
     def widen(self, xy: Tensor) -> Tensor:
         return xy if self.scale_x_y == 1 else xy * self.scale_x_y - (self.scale_x_y - 1) / 2

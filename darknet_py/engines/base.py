@@ -1,0 +1,103 @@
+"""What the rest of the library knows of an engine, none of which needs torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from darknet_py.formats.cfg import Note
+from darknet_py.inference import resize
+from darknet_py.media.images import Image
+
+# Layers to return in place of the usual outputs. A head comes as OpenCV's rows, with its scores
+# zeroed up to the given floor.
+Taps = tuple[tuple[int, float], ...]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The facts about a network that are cached with its compiled form."""
+
+    width: int
+    height: int
+    channels: int
+    dialect: str
+    dialect_reason: str
+    resize: str
+    is_detector: bool
+    classes: int  # for a network with no head, the size of its output
+    nms_kind: str
+    nms_beta: float
+    stateful: bool
+    flops: int
+    notes: Sequence[Note]
+
+
+class Lane:
+    """The buffers for one batch, used by one thread at a time."""
+
+    arrays: ModuleType = np  # the library that `input` and the outputs belong to
+    input: Any  # (batch, H, W, C), or (batch, C, H, W) with taps
+
+    def fill(self, images: Sequence[Image], mode: str) -> None:
+        for image, target in zip(images, self.input, strict=False):
+            resize.fit(image, target, mode)
+
+    def put(self, values: np.ndarray) -> None:
+        self.input[: len(values)] = values
+
+    def run(self, count: int) -> list[Any]:
+        """The outputs for the first `count` inputs. They last until the lane runs again."""
+        raise NotImplementedError
+
+    def fetch(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+
+class Engine:
+    name: str
+    device = "cpu"
+    batch = 1
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    def workers(self, many: bool) -> int:
+        """How many threads keep the engine busy. `many` favours throughput over latency."""
+        raise NotImplementedError
+
+    def pool(self, many: bool) -> "LanePool":
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Clear the state of recurrent layers."""
+
+
+class LanePool:
+    """Makes lanes as threads need them, up to a limit at which they wait their turn."""
+
+    def __init__(self, make: Callable[[], Lane], limit: int) -> None:
+        self._make = make
+        self._idle: SimpleQueue[Lane] = SimpleQueue()
+        self._permits: SimpleQueue[None] = SimpleQueue()
+        for _ in range(limit):
+            self._permits.put(None)
+
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
+        self._permits.get()
+        try:
+            try:
+                lane = self._idle.get_nowait()
+            except Empty:
+                lane = self._make()
+            try:
+                yield lane
+            finally:
+                self._idle.put(lane)
+        finally:
+            self._permits.put(None)

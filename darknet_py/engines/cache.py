@@ -1,0 +1,132 @@
+"""Compiled models on disk, named by a hash of everything that went into them.
+
+An entry is one file: the blob, its facts as JSON, their length, and a checksum of all that.
+The cache is disposable, so any trouble with it only costs time.
+"""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128
+
+from darknet_py.errors import DarknetError
+from darknet_py.files import PACKAGE, PARTIAL, home, locate, replacing
+from darknet_py.formats.cfg import Config
+from darknet_py.formats.source import Source
+
+DEFAULT_LIMIT_MB = 4096
+SUFFIX = ".compiled"
+LENGTH_BYTES, CHECKSUM_BYTES = 8, 16
+ABANDONED_SECONDS = 3600
+
+
+class Entry(NamedTuple):
+    facts: dict[str, Any]
+    blob: np.ndarray  # bytes
+
+
+def fetch(
+    config: Config, files: Sequence[Source], recipe: object, build: Callable[[], Entry]
+) -> Entry:
+    """The entry for these inputs, which `build` makes if no sound one is stored."""
+    key = _key(config, files, recipe)
+    path = home() / "cache" / (key + SUFFIX)
+    if entry := _read(path):
+        return entry
+    entry = build()
+    # A file that changed meanwhile, as a checkpoint does, must not be filed under its old hash.
+    if _key(config, files, recipe) == key:
+        with suppress(OSError, DarknetError):
+            _write(path, entry)
+            return _read(path) or entry  # mapped pages can be shared and dropped
+    return entry
+
+
+@cache
+def _code_digest() -> str:
+    """Any change to the library makes old entries unreachable, released or not."""
+    digest = xxh3_128()
+    for pattern in ("*.py", "engines/*.py", "formats/*.py", "layers/*.py", "inference/*.py"):
+        for path in sorted(PACKAGE.glob(pattern)):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _key(config: Config, files: Sequence[Source], recipe: object) -> str:
+    trees = (locate(s.text("tree"), s.source.folder) for s in config.layers if "tree" in s)
+    digest = xxh3_128(repr((_code_digest(), recipe, config.lines)).encode())
+    for source in [*files, *map(Source.of, trees)]:
+        with source.open() as stream:
+            digest.update(hashlib.file_digest(stream, xxh3_128).digest())  # type: ignore[arg-type]
+    return digest.hexdigest()
+
+
+def _checksum(stream: BinaryIO, size: int, name: str) -> bytes:
+    digest, piece = xxh3_128(name.encode()), memoryview(bytearray(1 << 18))
+    while size and (count := stream.readinto(piece[:size])):  # type: ignore[attr-defined]
+        digest.update(piece[:count])
+        size -= count
+    return digest.digest()
+
+
+def _read(path: Path) -> Entry | None:
+    try:
+        with open(path, "rb") as stream:
+            end = os.fstat(stream.fileno()).st_size - CHECKSUM_BYTES
+            if end < LENGTH_BYTES or _checksum(stream, end, path.name) != stream.read():
+                return None
+            stream.seek(end - LENGTH_BYTES)
+            length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
+            blob_size = stream.seek(end - LENGTH_BYTES - length)
+            facts = json.loads(stream.read(length))
+            blob = np.memmap(stream, np.uint8, "c", shape=blob_size) if blob_size else np.zeros(0)
+    except OSError:
+        return None
+    with suppress(OSError):
+        os.utime(path)  # the least recently used entries go first
+    return Entry(facts, blob)
+
+
+def _limit() -> int:
+    text = os.environ.get("DPY_CACHE_MB", "")
+    return (int(text) if text.isdecimal() else DEFAULT_LIMIT_MB) << 20
+
+
+def _write(path: Path, entry: Entry) -> None:
+    facts = json.dumps(entry.facts).encode()
+    tail = facts + len(facts).to_bytes(LENGTH_BYTES, "little")
+    room = _limit() - entry.blob.nbytes - len(tail) - CHECKSUM_BYTES
+    if room < 0:
+        return
+    _evict(path.parent, room)
+    digest = xxh3_128(path.name.encode())
+    with replacing(path) as stream:
+        for part in (entry.blob.data, tail):
+            digest.update(part)
+            stream.write(part)
+        stream.write(digest.digest())
+
+
+def _evict(folder: Path, room: int) -> None:
+    """Shrink the cache to `room` bytes, and clear away what killed processes left."""
+    entries = []
+    for path in folder.glob("*"):
+        with suppress(OSError):
+            status = path.stat()
+            if path.suffix == SUFFIX:
+                entries.append((status.st_mtime, status.st_size, path))
+            elif path.suffix == PARTIAL and status.st_mtime < time.time() - ABANDONED_SECONDS:
+                path.unlink()
+    for _, size, path in sorted(entries, reverse=True):
+        room -= size
+        if room < 0:
+            with suppress(OSError):
+                path.unlink()

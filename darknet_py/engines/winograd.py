@@ -1,0 +1,112 @@
+"""Winograd's F(m x m, 3 x 3) convolution, as a rewrite of an OpenVINO graph.
+
+Direct convolution already runs at the CPU's peak, so only fewer multiplications are faster.
+Each tile of the input is transformed, multiplied by the transformed kernel, and transformed
+back; all three steps are matrix products.
+"""
+
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from darknet_py.engines.runtime import ops, ov
+
+# Interpolation points by tile size. These keep float32 rounding near that of direct convolution.
+POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 0.5), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+
+# Costs in multiplications, fitted to timings: to move one activation, and to fetch one weight.
+MOVE = 26
+FETCH = 26
+
+
+@cache
+def transforms(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The input, kernel and output transforms for flattened 2-D tiles (Toom-Cook)."""
+    points, side = np.array(POINTS[tile], float), tile + 2
+    others = [np.delete(points, i) for i in range(side - 1)]
+    gaps = np.array([np.prod(point - rest) for point, rest in zip(points, others, strict=True)])
+
+    def evaluate(terms: int) -> np.ndarray:  # at each point, and at infinity
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    rows = [np.append(polynomial.polyfromroots(rest), 0) for rest in others]
+    into = np.vstack([*rows, polynomial.polyfromroots(points)])
+    kernel = evaluate(3) / np.append(gaps, 1)[:, None]
+    back = evaluate(tile).T
+    return np.kron(into, into), np.kron(kernel, kernel), np.kron(back, back)
+
+
+def best_tile(batch: int, channels: int, filters: int, height: int, width: int) -> int | None:
+    """The tile size with the lowest estimated cost, or None if direct convolution wins."""
+    weights = channels * filters
+    costs: dict[int | None, float] = {None: 9 * weights * (batch * height * width + FETCH / 2)}
+    for tile in POINTS:
+        cells, tiles = (tile + 2) ** 2, batch * -(-height // tile) * -(-width // tile)
+        products = weights + cells * channels + tile**2 * filters
+        moves = MOVE * (channels + filters)
+        costs[tile] = cells * (tiles * (products + moves) + FETCH * weights)
+    return min(costs, key=costs.__getitem__)
+
+
+def rewrite(model: ov.Model) -> int:
+    """Replace each 3x3, stride-1 convolution for which it pays. Returns how many."""
+    count = 0
+    for node in model.get_ordered_ops():
+        if node.get_type_name() != "Convolution":
+            continue
+        kernel, attributes = node.input_value(1).get_node(), node.get_attributes()
+        plain = all(attributes[key] == [1, 1] for key in ("strides", "dilations", "pads_begin", "pads_end"))
+        if not plain or kernel.get_type_name() != "Constant" or list(kernel.shape)[2:] != [3, 3]:
+            continue
+        batch, channels, height, width = node.input_value(0).get_shape()
+        if tile := best_tile(batch, channels, kernel.shape[0], height, width):
+            result = _convolve(node.input_value(0), kernel.data, tile)
+            result.output(0).get_tensor().set_names(node.output(0).get_names())
+            for reader in node.output(0).get_target_inputs():
+                reader.replace_source_output(result.output(0))
+            count += 1
+    model.validate_nodes_and_infer_types()
+    return count
+
+
+def _reshape(x: ov.Node, *shape: int) -> ov.Node:
+    return ops.reshape(x, np.array(shape), False)
+
+
+def _multiply(a: np.ndarray | ov.Node, b: np.ndarray | ov.Node) -> ov.Node:
+    a, b = (ops.constant(np.ascontiguousarray(m, np.float32)) if isinstance(m, np.ndarray) else m for m in (a, b))
+    return ops.matmul(a, b, False, False)
+
+
+def _convolve(x: ov.Output, kernel: np.ndarray, tile: int) -> ov.Node:
+    batch, channels, height, width = x.get_shape()
+    filters, side = len(kernel), tile + 2
+    down, across = -(-height // tile), -(-width // tile)
+    cells, tiles = side * side, batch * down * across
+    into, kernel_transform, back = transforms(tile)
+
+    # Narrow blocks of filters are already in the layout that the matrix kernel wants, so they
+    # are read straight from the cache file and never copied.
+    block = next((size for size in (64, 80, 48, 32) if filters % size == 0), filters)
+    blocks = filters // block
+    spread = kernel_transform @ kernel.reshape(-1, 9).T
+    spread = spread.astype(np.float32).reshape(cells, blocks, block, channels).swapaxes(2, 3)
+
+    # Gather gives zeros for an index past the end, which is the padding.
+    dy, dx, n, ty, tx = np.ogrid[:side, :side, :batch, :down, :across]
+    row, column = ty * tile + dy - 1, tx * tile + dx - 1
+    inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    taken = np.where(inside, (n * height + row) * width + column, batch * height * width)
+    y = _reshape(ops.transpose(x, np.array([0, 2, 3, 1])), -1, channels)
+    y = ops.gather(y, taken.ravel().astype(np.int32), 0)
+
+    y = _multiply(into, _reshape(y, cells, -1))
+    y = _multiply(_reshape(y, cells, 1, tiles, channels), spread)
+    y = _multiply(back, _reshape(y, cells, -1))  # (tile, tile, blocks, tiles, block)
+
+    n, row, column, part = np.ogrid[:batch, :height, :width, :blocks]
+    within = row % tile * tile + column % tile
+    placed = (within * blocks + part) * tiles + (n * down + row // tile) * across + column // tile
+    y = ops.gather(_reshape(y, -1, block), placed.ravel().astype(np.int32), 0)
+    return ops.transpose(_reshape(y, batch, height, width, filters), np.array([0, 3, 1, 2]))

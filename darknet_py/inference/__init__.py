@@ -1,0 +1,1 @@
+"""From pictures to results: resizing, NMS, `Detector` and `Classifier`."""

@@ -1,0 +1,82 @@
+"""Rank the classes of a picture."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_py.errors import DarknetError
+from darknet_py.inference.model import ErrorHandler, Loaded, Model
+from darknet_py.media.images import Picture
+from darknet_py.media.sources import Sources, picture_frame, picture_run
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    """The best classes of one picture, best first."""
+
+    class_id: NDArray[np.int64]
+    confidence: NDArray[np.float32]
+    class_name: list[str]
+    output: NDArray[np.float32]  # the network's whole output, flat
+    source: str = ""
+    frame: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """One line of `dpy classify --json`."""
+        rows = zip(self.class_id.tolist(), self.class_name, self.confidence.tolist(), strict=True)
+        return {
+            "source": self.source,
+            "frame": self.frame,
+            "classes": [
+                {"class_id": i, "name": name, "confidence": float(f"{confidence:.6g}")}
+                for i, name, confidence in rows
+            ],
+        }
+
+
+class Classifier(Model):
+    """`Classifier(cfg, weights)`, for any network without a detection head."""
+
+    is_detector = False
+
+    @overload
+    def __call__(self, image: Picture, top: int = ...) -> Classification: ...
+
+    @overload
+    def __call__(self, image: list[Any] | tuple[Any, ...], top: int = ...) -> list[Classification]: ...
+
+    def __call__(self, image: Any, top: int = 5) -> Classification | list[Classification]:
+        """Classify a path, a BGR array, a PIL image, encoded bytes, or a list of those."""
+        classify = partial(self._classify, _checked(top))
+        if isinstance(image, list | tuple):
+            return [best for _, best in self._stream([picture_run(image)], classify, None)]
+        frame = picture_frame(image)
+        return classify([(frame, frame.load())], False)[0]
+
+    def stream(
+        self, source: Any, top: int = 5, *, on_error: ErrorHandler | None = None
+    ) -> Iterator[Classification]:
+        """Classify lazily, in order, whatever `Detector.stream` takes."""
+        classify = partial(self._classify, _checked(top))
+        return (best for _, best in self._stream(Sources(source).runs(), classify, on_error))
+
+    def _classify(self, top: int, loaded: Loaded, many: bool) -> list[Classification]:
+        with self.engine.pool(many).lane() as lane:
+            lane.fill([image for _, image in loaded], self.resize)
+            outputs = [lane.fetch(output).copy() for output in lane.run(len(loaded))]
+        results = []
+        for (frame, _), output, ranked in zip(loaded, outputs[0], outputs[-1], strict=True):
+            best = np.argsort(-ranked, kind="stable")[:top]
+            names = [self.names[i] for i in best]
+            results.append(Classification(best, ranked[best], names, output, frame.source, frame.index))
+        return results
+
+
+def _checked(top: int) -> int:
+    if top < 1:
+        raise DarknetError(f"top must be 1 or more, not {top}")
+    return top

@@ -1,0 +1,140 @@
+"""What `Detector` and `Classifier` share: finding the files, the engine, and streaming."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+from darknet_py import zoo
+from darknet_py.dialect import Dialect
+from darknet_py.engines.base import Engine
+from darknet_py.engines.choose import open_engine
+from darknet_py.errors import DarknetError
+from darknet_py.files import StrPath
+from darknet_py.formats.cfg import Config
+from darknet_py.formats.source import FileLike, Source
+from darknet_py.inference.names import class_names
+from darknet_py.inference.pipeline import chunks, ordered_map
+from darknet_py.media.images import Image
+from darknet_py.media.opencv import cv2
+from darknet_py.media.sources import Frame, Run
+from darknet_py.options import Options
+
+R = TypeVar("R")
+Loaded = list[tuple[Frame, Image]]
+ErrorHandler = Callable[[DarknetError], object]
+
+
+class Model:
+    is_detector: ClassVar[bool]
+
+    def __init__(
+        self,
+        cfg: FileLike | Config | None = None,
+        weights: FileLike | None = None,
+        names: FileLike | Sequence[str] | None = None,
+        *,
+        model: str | None = None,
+        dialect: str | Dialect = "auto",
+        resize: str = "auto",
+        size: tuple[int, int] | int | str | None = None,
+        engine: str = "auto",
+        device: str = "auto",
+        precision: str = "fp32",
+        calibrate: StrPath | None = None,
+        threads: int | None = None,
+        batch: int | None = None,
+    ) -> None:
+        """Give a model's name, or a cfg and its weights, each a path or the file's bytes."""
+        options = Options(dialect, resize, size, engine, device, precision, calibrate, threads, batch)  # type: ignore[arg-type]
+        if weights is None and model is None and isinstance(cfg, str) and not _looks_like_path(cfg):
+            model, cfg = cfg, None
+        files = zoo.resolve(model, cfg, weights, dialect)
+        options = replace(options, dialect=files.dialect)
+        if threads:
+            cv2.setNumThreads(threads)
+        config = Config.read(files.cfg)
+        self.weights = Source.of(files.weights, "weights")
+        opened = open_engine(config, self.weights, options)
+        config.report(opened.spec.notes)
+        self._adopt(opened, config, files.names if names is None else names, options)
+
+    @classmethod
+    def on_engine(cls, engine: Engine, config: Config, names: Sequence[str], options: Options) -> Self:
+        """A model around an engine that is already built."""
+        model = cls.__new__(cls)
+        model._adopt(engine, config, names, options)
+        return model
+
+    def _adopt(
+        self, engine: Engine, config: Config, names: FileLike | Sequence[str] | None, options: Options
+    ) -> None:
+        spec, cfg = engine.spec, config.source.name
+        if spec.is_detector and not self.is_detector:
+            raise DarknetError(f"{cfg}: is a detector; use 'dpy detect', or Detector in Python")
+        if self.is_detector and not spec.is_detector:
+            raise DarknetError(
+                f"{cfg}: has no detection head; use 'dpy classify', or Classifier in Python"
+            )
+        if spec.channels not in (1, 3) or spec.width * spec.height == 1:
+            raise DarknetError(
+                f"{cfg}: takes {spec.width}x{spec.height}x{spec.channels} values, not a picture; "
+                "give it tensors through Darknet.load"
+            )
+        self.engine, self.config, self.options, self.spec = engine, config, options, spec
+        self.resize = spec.resize if options.resize == "auto" else options.resize
+        self.names = class_names(names, config, spec.classes)
+
+    def describe(self) -> str:
+        spec, engine = self.spec, self.engine
+        return (
+            f"{Path(self.config.source.name).stem} {spec.width}x{spec.height}: dialect "
+            f"{spec.dialect}, resize {self.resize}, engine {engine.name} "
+            f"({engine.device}, {self.options.precision})"
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.describe()}>"
+
+    def reset(self) -> None:
+        """Clear the state of recurrent layers, which otherwise lasts from call to call."""
+        self.engine.reset()
+
+    def _stream(
+        self,
+        runs: Iterable[Run],
+        infer: Callable[[Loaded, bool], list[R]],
+        on_error: ErrorHandler | None,
+    ) -> Generator[tuple[Frame, R], None, None]:
+        """Decode and infer on worker threads, and hand the results back in order."""
+
+        def work(frames: list[Frame], many: bool) -> list[Any]:
+            outcomes: list[Any] = []
+            for frame in frames:
+                try:
+                    outcomes.append((frame, frame.load()))
+                except DarknetError as error:
+                    outcomes.append(error)
+            loaded = [outcome for outcome in outcomes if isinstance(outcome, tuple)]
+            results = iter(infer(loaded, many) if loaded else [])
+            return [(o[0], next(results)) if isinstance(o, tuple) else o for o in outcomes]
+
+        for run in runs:
+            if run.is_sequence:
+                self.reset()
+            many = run.is_bulk
+            workers = 1 if run.is_live or run.count == 1 else self.engine.workers(many)
+            batches = chunks(run.frames, self.engine.batch if many else 1)
+            for outcomes in ordered_map(lambda b, many=many: work(b, many), batches, workers):  # type: ignore[misc]
+                for outcome in outcomes:
+                    if not isinstance(outcome, DarknetError):
+                        yield outcome
+                    elif on_error is None:
+                        raise outcome
+                    else:
+                        on_error(outcome)
+
+
+def _looks_like_path(text: str) -> bool:
+    return text not in zoo.MODELS and (os.path.isfile(text) or text.endswith(".cfg") or "/" in text)

@@ -1,0 +1,118 @@
+"""Darknet's resize_image(): bilinear with aligned corners, which cv2.resize is not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknet_py.media.images import Image, with_channels
+from darknet_py.media.opencv import IS_OPENCV_5, cv2
+
+CANVAS = 0.5
+Size = tuple[int, int]  # width, height
+
+
+class Axis(NamedTuple):
+    """Each output position is `near` x source[low] + `far` x source[high]."""
+
+    low: Any
+    high: Any
+    near: Any
+    far: Any
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a picture of one size becomes the network's input."""
+
+    rows: Axis
+    columns: Axis
+    window: tuple[slice, slice]  # the part of the input that the picture covers
+    warp: np.ndarray | None  # the same sampling as a matrix, unless an edge is repeated
+    # A box in fractions of the input, times `gain` plus `offset`, is in fractions of the picture.
+    gain: np.ndarray
+    offset: np.ndarray
+
+    def converted(self, convert: Callable[[np.ndarray], Any]) -> "Plan":
+        rows, columns = (Axis(*map(convert, axis)) for axis in (self.rows, self.columns))
+        return replace(self, rows=rows, columns=columns)
+
+
+def _axis(source: int, target: int, picks: np.ndarray, vertical: bool) -> tuple[Axis, float]:
+    step = np.float32(source - 1) / np.float32(max(target - 1, 1))
+    position = picks.astype(np.float32) * step
+    low = np.minimum(position.astype(np.int64), source - 1)
+    far = position - low.astype(np.float32)
+    near, last = 1 - far, picks == target - 1
+    # The last column is a copy. The last row keeps only its first term, so that rounding can
+    # turn it nearly black; Darknet's models have always seen that.
+    far[last] = 0
+    if not vertical:
+        low[last], near[last] = source - 1, 1
+    shape = (-1, 1, 1) if vertical else (-1, 1)
+    high = np.minimum(low + 1, source - 1)
+    return Axis(low, high, near.reshape(shape), far.reshape(shape)), float(step)
+
+
+@lru_cache(maxsize=256)
+def plan(source: Size, target: Size, mode: str) -> Plan:
+    (w, h), (width, height) = source, target
+    scaled = target
+    if mode == "letterbox":
+        wide = np.float32(width) / np.float32(w) < np.float32(height) / np.float32(h)
+        scaled = (width, max(h * width // w, 1)) if wide else (max(w * height // h, 1), height)
+    elif mode == "crop":  # resize_min() goes by the network's width alone
+        scaled = (width, h * width // w) if w < h else (w * width // h, width)
+
+    axes, window, warp = [], [], np.zeros((2, 3))
+    for i, (given, new, side) in enumerate(zip(source, scaled, target, strict=True)):
+        start = int((new - side) / 2) if mode == "crop" else 0
+        count = new if mode == "letterbox" else side
+        axis, step = _axis(given, new, (start + np.arange(count)).clip(0, new - 1), i == 1)
+        axes.append(axis)
+        window.append(slice((side - count) // 2, (side - count) // 2 + count))
+        warp[i, i], warp[i, 2] = step, start * step
+    regular = min(scaled) > 1 and not (mode == "crop" and scaled[1] < height)
+    # As in correct_yolo_boxes(), the margin here is not rounded, though the paste's is.
+    gain = np.divide(target, scaled)
+    return Plan(
+        rows=axes[1],
+        columns=axes[0],
+        window=(window[1], window[0]),
+        warp=warp if regular else None,
+        gain=np.tile(gain, 2).astype(np.float32),
+        offset=np.append((1 - gain) / 2, [0, 0]).astype(np.float32),
+    )
+
+
+def interpolate(pixels: Any, plan: Plan, rows: slice = slice(None)) -> Any:
+    """Resize (..., H, W, C) bytes to floats. Works alike on numpy arrays and torch tensors."""
+    y, x = Axis(*(part[rows] for part in plan.rows)), plan.columns
+    top, bottom = (
+        lines[..., x.low, :] * x.near + lines[..., x.high, :] * x.far
+        for lines in (pixels[..., y.low, :, :], pixels[..., y.high, :, :])
+    )
+    return top * y.near + bottom * y.far
+
+
+def fit(image: Image, target: np.ndarray, mode: str) -> None:
+    """Fill `target`, a float32 (H, W, C) array, with a BGR picture as RGB in [0, 1]."""
+    height, width, channels = target.shape
+    pixels = with_channels(image, channels)
+    how = plan((pixels.shape[1], pixels.shape[0]), (width, height), mode)
+    window = target[how.window]
+    if window.shape != target.shape:
+        target.fill(CANVAS)
+    if channels == 3:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    # OpenCV 4 rounds positions to 1/32 pixel. On a large picture, converting it all costs more.
+    if IS_OPENCV_5 and how.warp is not None and pixels.size < 12 * window.size:
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        size = window.shape[1], window.shape[0]
+        cv2.warpAffine(pixels.astype(np.float32), how.warp, size, window, flags, cv2.BORDER_REPLICATE)
+        window[-1:] = interpolate(pixels, how, slice(-1, None))
+    else:
+        window[...] = interpolate(pixels, how)
+    window *= np.float32(1 / 255)

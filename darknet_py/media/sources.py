@@ -1,0 +1,203 @@
+"""Turn what the user names (files, folders, globs, lists, cameras, URLs) into frames."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+from darknet_py.errors import DarknetError
+from darknet_py.files import StrPath, locate
+from darknet_py.formats.lists import read_paths
+from darknet_py.media import video
+from darknet_py.media.images import Image, as_image
+
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .ppm .pgm .pnm .jp2 .avif".split()
+)
+VIDEO_SUFFIXES = frozenset(
+    ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .ts .mts .wmv .flv .3gp .ogv .h264 .mjpeg "
+    ".mjpg .gif".split()
+)
+LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
+BULK = 4  # from this many pictures on, throughput matters more than latency
+
+
+class Frame(NamedTuple):
+    source: str
+    index: int
+    load: Callable[[], Image]  # raises DarknetError for an unreadable item
+    name: str = ""  # a relative path without suffix, from which outputs are named
+    fps: float | None = None  # set for frames of a video or stream
+
+
+@dataclass
+class Run:
+    """Frames that are scheduled alike."""
+
+    frames: Iterable[Frame]
+    count: int | None = None
+    is_bulk: bool = False
+    is_sequence: bool = False  # frames of one recording, in time order
+    is_live: bool = False
+
+
+class Item(NamedTuple):
+    kind: str  # image, video, live, stdin, or object for a picture in memory
+    target: Any
+    name: str = ""
+
+
+def suffix_of(path: StrPath) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def picture_frame(picture: Any, index: int = 0, name: str = "") -> Frame:
+    if isinstance(picture, str | os.PathLike):
+        return Frame(os.fspath(picture), 0, partial(as_image, picture), name)
+    return Frame("", index, partial(as_image, picture), name)
+
+
+def picture_run(pictures: Sequence[Any]) -> Run:
+    frames = (picture_frame(picture, index) for index, picture in enumerate(pictures))
+    return Run(frames, len(pictures), len(pictures) >= BULK)
+
+
+def failed(source: str, error: DarknetError, index: int = 0) -> Frame:
+    def load() -> Image:
+        raise error
+
+    return Frame(source, index, load)
+
+
+def walk(folder: StrPath, suffixes: frozenset[str], skip: Iterable[StrPath] = ()) -> list[str]:
+    """The folder's files with these suffixes, at any depth, sorted; hidden ones are left out."""
+
+    def refuse(error: OSError) -> None:
+        raise DarknetError(f"{error.filename}: cannot read it: {error.strerror}") from error
+
+    found, seen = [], {os.path.realpath(path) for path in skip} - {os.path.realpath(folder)}
+    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        names = (name for name in files if not name.startswith(".") and suffix_of(name) in suffixes)
+        found += [os.path.join(root, name) for name in sorted(names)]
+    return found
+
+
+def image_files(source: StrPath) -> list[str]:
+    """The pictures in a folder, a glob or a list file."""
+    paths = [item.target for item in Sources(source).items if item.kind == "image"]
+    if not paths:
+        raise DarknetError(f"{source}: holds no pictures")
+    return paths
+
+
+@dataclass
+class Sources:
+    """Listing is done at once, so that a wrong name fails early; reading is lazy."""
+
+    given: Any
+    skip: Sequence[StrPath] = ()  # output folders, which are not searched
+    items: list[Item] = field(init=False)
+    lists: list[str] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._names: dict[str, int] = {}
+        sources = self.given if isinstance(self.given, list | tuple) else [self.given]
+        self.items = [item for source in sources for item in self._expand(source)]
+
+    def files(self) -> list[str]:
+        return self.lists + [item.target for item in self.items if item.kind in ("image", "video")]
+
+    def count(self) -> int | None:
+        """How many frames there are, if that can be known."""
+        if any(item.kind in ("live", "stdin", "iterator") for item in self.items):
+            return None
+        return sum(video.count_frames(i.target) if i.kind == "video" else 1 for i in self.items)
+
+    def _unique(self, name: str) -> str:
+        """Two inputs with one base name get two output names, the same in every run."""
+        candidate = name
+        while candidate.casefold() in self._names:
+            self._names[name.casefold()] += 1
+            candidate = f"{name}-{self._names[name.casefold()]}"
+        self._names[candidate.casefold()] = 1
+        return candidate
+
+    def _expand(self, source: Any) -> Iterator[Item]:
+        if isinstance(source, Iterator):
+            yield Item("iterator", source)
+        elif not isinstance(source, str | os.PathLike | int):
+            yield Item("object", source)
+        elif source == "-":
+            yield Item("stdin", None)
+        elif os.path.isdir(text := str(source) if isinstance(source, int) else os.fspath(source)) and not isinstance(source, int):
+            paths = walk(text, IMAGE_SUFFIXES | VIDEO_SUFFIXES, self.skip)
+            if not paths:
+                raise DarknetError(f"{text}: holds no pictures or videos")
+            yield from (self._single(path, os.path.relpath(path, text)) for path in paths)
+        elif suffix_of(text) in LIST_SUFFIXES and "://" not in text:
+            self.lists.append(text)
+            if not (paths := read_paths(text)):
+                raise DarknetError(f"{text}: lists no pictures or videos")
+            yield from map(self._single, paths)
+        elif re.search(r"[*?[]", text) and "://" not in text and not os.path.exists(text):
+            paths = sorted(glob.glob(os.path.expanduser(text), recursive=True))
+            paths = [path for path in paths if suffix_of(path) in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
+            yield from map(self._single, paths or [text])
+        elif isinstance(source, int) or (text.isdecimal() and not os.path.exists(text)):
+            yield Item("live", int(text), self._unique(f"camera-{text}"))
+        else:
+            yield self._single(text)
+
+    def _single(self, text: str, relative: str = "") -> Item:
+        if "://" in text or text.startswith("/dev/video"):
+            name = re.sub(r"[^\w.]+", "-", video.redact(text).split("@")[-1].split("://")[-1])
+            return Item("live", text, self._unique(name.strip("-.")[:80] or "stream"))
+        name = self._unique(os.path.splitext(relative or PurePath(text).name)[0])
+        return Item("video" if suffix_of(text) in VIDEO_SUFFIXES else "image", text, name)
+
+    def runs(self) -> Iterator[Run]:
+        for still, group in groupby(self.items, lambda item: item.kind in ("image", "object")):
+            if still:
+                items = list(group)
+                frames = (picture_frame(item.target, i, item.name) for i, item in enumerate(items))
+                yield Run(frames, len(items), len(items) >= BULK)
+                continue
+            for item in group:
+                if item.kind == "stdin":
+                    yield Run(self._from_stdin())
+                elif item.kind == "iterator":  # read in step, since it may reuse its buffer
+                    yield Run((picture_frame(p, i) for i, p in enumerate(item.target)), is_live=True)
+                else:
+                    live = item.kind == "live"
+                    yield Run(frames_of(item), is_bulk=not live, is_sequence=True, is_live=live)
+
+    def _from_stdin(self) -> Iterator[Frame]:
+        # Unbuffered: each path is answered as it comes, and no lock is held at exit.
+        with open(0, "rb", buffering=0, closefd=False) as stream:
+            for line in stream:
+                if text := os.fsdecode(line).lstrip("\ufeff").strip():
+                    yield from frames_of(self._single(text if "://" in text else str(locate(text, Path()))))
+
+
+def frames_of(item: Item) -> Iterator[Frame]:
+    if item.kind == "image":
+        yield picture_frame(item.target, 0, item.name)
+        return
+    source = video.redact(str(item.target)) if item.kind == "live" else item.target
+    index = -1
+    try:
+        read = video.read_live if item.kind == "live" else video.read_file
+        for index, image, fps in read(item.target):
+            yield Frame(source, index, partial(as_image, image), item.name, fps)
+    except DarknetError as error:
+        yield failed(source, error, index + 1)
