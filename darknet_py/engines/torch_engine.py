@@ -120,6 +120,10 @@ class HostLane(Lane):
         return [y.numpy() for y in self.engine.forward(torch.from_numpy(self.input[:count]))]
 
 
+def _take(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    return x.index_select(axis, index)
+
+
 class DeviceLane(Lane):
     """Bytes go up to the device, and only the boxes that pass the threshold come back."""
 
@@ -141,13 +145,14 @@ class DeviceLane(Lane):
             if (h, w, mode) not in self._plans:
                 if len(self._plans) >= 256:
                     self._plans.clear()
-                plan = resize.plan((w, h), (width, height), mode)
+                plan = resize.plan((w, h), (width, height), channels, mode)
                 self._plans[h, w, mode] = plan.converted(self._upload)
             plan = self._plans[h, w, mode]
             pixels = torch.stack([self._upload(np.ascontiguousarray(with_channels(i, channels))) for i in alike])
             target = self.input[start : start + len(pixels)]
             target.fill_(resize.CANVAS)
-            target[:, *plan.window] = resize.interpolate(pixels, plan).flip(-1) / 255
+            resized = resize.interpolate(pixels.flatten(2), plan.rows, plan.columns, _take)
+            target[:, *plan.window] = resized.unflatten(2, (-1, channels))
             start += len(pixels)
 
     def put(self, values: np.ndarray) -> None:

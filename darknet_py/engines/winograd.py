@@ -16,8 +16,9 @@ from darknet_py.engines.runtime import ops, ov
 POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 0.5), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
 # Costs in multiplications, fitted to timings: to move one activation, and to fetch one weight.
-MOVE = 26
+MOVE = 60
 FETCH = 26
+ACTIVATIONS = ("PRelu", "Relu", "Mish", "Swish", "Sigmoid", "Clamp")
 
 
 @cache
@@ -51,23 +52,46 @@ def best_tile(batch: int, channels: int, filters: int, height: int, width: int) 
 
 def rewrite(model: ov.Model) -> int:
     """Replace each 3x3, stride-1 convolution for which it pays. Returns how many."""
-    count = 0
-    for node in model.get_ordered_ops():
-        if node.get_type_name() != "Convolution":
-            continue
-        kernel, attributes = node.input_value(1).get_node(), node.get_attributes()
-        plain = all(attributes[key] == [1, 1] for key in ("strides", "dilations", "pads_begin", "pads_end"))
-        if not plain or kernel.get_type_name() != "Constant" or list(kernel.shape)[2:] != [3, 3]:
-            continue
-        batch, channels, height, width = node.input_value(0).get_shape()
-        if tile := best_tile(batch, channels, kernel.shape[0], height, width):
-            result = _convolve(node.input_value(0), kernel.data, tile)
-            result.output(0).get_tensor().set_names(node.output(0).get_names())
-            for reader in node.output(0).get_target_inputs():
-                reader.replace_source_output(result.output(0))
-            count += 1
+    plans = [(node, tile) for node in model.get_ordered_ops() if (tile := _tile_for(node))]
+    for node, tile in plans:
+        last, bias, activation = _epilogue(node)
+        readers, names = last.output(0).get_target_inputs(), last.output(0).get_names()
+        result = _convolve(node, tile, bias, activation)
+        result.output(0).get_tensor().set_names(names)
+        for reader in readers:
+            reader.replace_source_output(result.output(0))
     model.validate_nodes_and_infer_types()
-    return count
+    return len(plans)
+
+
+def _tile_for(node: ov.Node) -> int | None:
+    if node.get_type_name() != "Convolution":
+        return None
+    kernel, attributes = node.input_value(1).get_node(), node.get_attributes()
+    if kernel.get_type_name() != "Constant" or list(kernel.shape)[2:] != [3, 3]:
+        return None
+    if any(attributes[key] != [1, 1] for key in ("strides", "dilations", "pads_begin", "pads_end")):
+        return None
+    batch, channels, height, width = node.input_value(0).get_shape()
+    return best_tile(batch, channels, kernel.shape[0], height, width)
+
+
+def _only_reader(node: ov.Node, kinds: tuple[str, ...]) -> ov.Node | None:
+    """The node's one reader, if it is of these kinds and its other inputs are constants."""
+    readers = [target.get_node() for target in node.output(0).get_target_inputs()]
+    if len(readers) != 1 or readers[0].get_type_name() not in kinds:
+        return None
+    others = readers[0].input_values()[1:]
+    return readers[0] if all(v.get_node().get_type_name() == "Constant" for v in others) else None
+
+
+def _epilogue(node: ov.Node) -> tuple[ov.Node, np.ndarray | None, ov.Node | None]:
+    """The bias and activation after a convolution, which can run inside its last product."""
+    add = _only_reader(node, ("Add",))
+    if add is None or list(add.input_value(1).get_shape()) != [1, node.shape[1], 1, 1]:
+        return node, None, None
+    activation = _only_reader(add, ACTIVATIONS)
+    return activation or add, add.input_value(1).get_node().data.ravel(), activation
 
 
 def _reshape(x: ov.Node, *shape: int) -> ov.Node:
@@ -79,7 +103,10 @@ def _multiply(a: np.ndarray | ov.Node, b: np.ndarray | ov.Node) -> ov.Node:
     return ops.matmul(a, b, False, False)
 
 
-def _convolve(x: ov.Output, kernel: np.ndarray, tile: int) -> ov.Node:
+def _convolve(
+    node: ov.Node, tile: int, bias: np.ndarray | None, activation: ov.Node | None
+) -> ov.Node:
+    x, kernel = node.input_value(0), node.input_value(1).get_node().data
     batch, channels, height, width = x.get_shape()
     filters, side = len(kernel), tile + 2
     down, across = -(-height // tile), -(-width // tile)
@@ -104,6 +131,12 @@ def _convolve(x: ov.Output, kernel: np.ndarray, tile: int) -> ov.Node:
     y = _multiply(into, _reshape(y, cells, -1))
     y = _multiply(_reshape(y, cells, 1, tiles, channels), spread)
     y = _multiply(back, _reshape(y, cells, -1))  # (tile, tile, blocks, tiles, block)
+    if bias is not None:
+        y = ops.add(y, bias.reshape(blocks, 1, block).repeat(tiles, 1).reshape(1, -1))
+    if activation is not None:
+        activation.input(0).replace_source_output(y.output(0))
+        activation.validate_and_infer_types()
+        y = activation
 
     n, row, column, part = np.ogrid[:batch, :height, :width, :blocks]
     within = row % tile * tile + column % tile

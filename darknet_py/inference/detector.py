@@ -127,7 +127,7 @@ class Detector(Model):
             wanted &= request.classes[class_id]
         if not wanted.all():
             centres, confidence, class_id = centres[wanted], confidence[wanted], class_id[wanted]
-        plan = resize.plan((width, height), (spec.width, spec.height), self.resize)
+        plan = resize.plan((width, height), (spec.width, spec.height), spec.channels, self.resize)
         fractions = boxes.corners(centres * plan.gain + plan.offset)
         pixels = fractions * np.array([width, height, width, height], np.float32)
         kept = suppression.suppress(

@@ -11,6 +11,8 @@ from darknet_py.media.images import Image, with_channels
 from darknet_py.media.opencv import IS_OPENCV_5, cv2
 
 CANVAS = 0.5
+WARP_LIMIT = 14  # source pixels for each target pixel
+STRIP = 48  # rows at a time, so that the temporaries stay in the CPU's cache
 Size = tuple[int, int]  # width, height
 
 
@@ -28,7 +30,7 @@ class Plan:
     """How a picture of one size becomes the network's input."""
 
     rows: Axis
-    columns: Axis
+    columns: Axis  # over a row's bytes, so it also turns BGR into RGB
     window: tuple[slice, slice]  # the part of the input that the picture covers
     warp: np.ndarray | None  # the same sampling as a matrix, unless an edge is repeated
     # A box in fractions of the input, times `gain` plus `offset`, is in fractions of the picture.
@@ -51,13 +53,11 @@ def _axis(source: int, target: int, picks: np.ndarray, vertical: bool) -> tuple[
     far[last] = 0
     if not vertical:
         low[last], near[last] = source - 1, 1
-    shape = (-1, 1, 1) if vertical else (-1, 1)
-    high = np.minimum(low + 1, source - 1)
-    return Axis(low, high, near.reshape(shape), far.reshape(shape)), float(step)
+    return Axis(low, np.minimum(low + 1, source - 1), near, far), float(step)
 
 
 @lru_cache(maxsize=256)
-def plan(source: Size, target: Size, mode: str) -> Plan:
+def plan(source: Size, target: Size, channels: int, mode: str) -> Plan:
     (w, h), (width, height) = source, target
     scaled = target
     if mode == "letterbox":
@@ -77,9 +77,11 @@ def plan(source: Size, target: Size, mode: str) -> Plan:
     regular = min(scaled) > 1 and not (mode == "crop" and scaled[1] < height)
     # As in correct_yolo_boxes(), the margin here is not rounded, though the paste's is.
     gain = np.divide(target, scaled)
+    (x, y), swap = axes, np.arange(channels)[::-1]
+    low, high = ((index[:, None] * channels + swap).ravel() for index in (x.low, x.high))
     return Plan(
-        rows=axes[1],
-        columns=axes[0],
+        rows=y._replace(near=y.near[:, None], far=y.far[:, None]),
+        columns=Axis(low, high, x.near.repeat(channels), x.far.repeat(channels)),
         window=(window[1], window[0]),
         warp=warp if regular else None,
         gain=np.tile(gain, 2).astype(np.float32),
@@ -87,32 +89,42 @@ def plan(source: Size, target: Size, mode: str) -> Plan:
     )
 
 
-def interpolate(pixels: Any, plan: Plan, rows: slice = slice(None)) -> Any:
-    """Resize (..., H, W, C) bytes to floats. Works alike on numpy arrays and torch tensors."""
-    y, x = Axis(*(part[rows] for part in plan.rows)), plan.columns
-    top, bottom = (
-        lines[..., x.low, :] * x.near + lines[..., x.high, :] * x.far
-        for lines in (pixels[..., y.low, :, :], pixels[..., y.high, :, :])
-    )
-    return top * y.near + bottom * y.far
+def interpolate(pixels: Any, y: Axis, x: Axis, take: Callable[[Any, Any, int], Any]) -> Any:
+    """Resize (..., H, W x C) bytes to floats in [0, 1], for numpy arrays or torch tensors."""
+
+    def across(lines: Any) -> Any:
+        result = take(lines, x.low, -1) * x.near
+        result += take(lines, x.high, -1) * x.far
+        return result
+
+    top, bottom = across(take(pixels, y.low, -2)), across(take(pixels, y.high, -2))
+    top *= y.near / 255
+    bottom *= y.far / 255
+    top += bottom
+    return top
+
+
+def _take(array: np.ndarray, index: np.ndarray, axis: int) -> np.ndarray:
+    return array.take(index, axis, mode="clip")  # the mode without a bounds check
 
 
 def fit(image: Image, target: np.ndarray, mode: str) -> None:
     """Fill `target`, a float32 (H, W, C) array, with a BGR picture as RGB in [0, 1]."""
     height, width, channels = target.shape
-    pixels = with_channels(image, channels)
-    how = plan((pixels.shape[1], pixels.shape[0]), (width, height), mode)
+    pixels = np.ascontiguousarray(with_channels(image, channels))
+    how = plan((pixels.shape[1], pixels.shape[0]), (width, height), channels, mode)
     window = target[how.window]
     if window.shape != target.shape:
         target.fill(CANVAS)
-    if channels == 3:
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    done = 0
     # OpenCV 4 rounds positions to 1/32 pixel. On a large picture, converting it all costs more.
-    if IS_OPENCV_5 and how.warp is not None and pixels.size < 12 * window.size:
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        size = window.shape[1], window.shape[0]
-        cv2.warpAffine(pixels.astype(np.float32), how.warp, size, window, flags, cv2.BORDER_REPLICATE)
-        window[-1:] = interpolate(pixels, how, slice(-1, None))
-    else:
-        window[...] = interpolate(pixels, how)
-    window *= np.float32(1 / 255)
+    if IS_OPENCV_5 and how.warp is not None and pixels.size < WARP_LIMIT * window.size:
+        rgb = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if channels == 3 else pixels
+        flags, size = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, window.shape[1::-1]
+        cv2.warpAffine(rgb.astype(np.float32), how.warp, size, window, flags, cv2.BORDER_REPLICATE)
+        window *= np.float32(1 / 255)
+        done = len(window) - 1
+    for start in range(done, len(window), STRIP):
+        rows = Axis(*(part[start : start + STRIP] for part in how.rows))
+        strip = interpolate(pixels.reshape(len(pixels), -1), rows, how.columns, _take)
+        window[start : start + STRIP] = strip.reshape(len(strip), -1, channels)
