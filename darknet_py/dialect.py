@@ -182,6 +182,11 @@ def named(name: str) -> Dialect:
     return DIALECTS[name]
 
 
+def in_opencv(dialect: Dialect) -> Dialect:
+    """The dialect as OpenCV's importer ran it, with a smaller batch-norm epsilon."""
+    return replace(dialect, epsilon_inner=1e-6, epsilon_outer=0.0)
+
+
 def other(dialect: Dialect) -> Dialect:
     return PJREDDIE if dialect.fork == ALEXEYAB.fork else ALEXEYAB
 

@@ -27,7 +27,9 @@ class Remote:
 
     def urls(self) -> list[str]:
         mirror = os.environ.get("DPY_MIRROR")
-        return [base.rstrip("/") + "/" + self.name for base in ([mirror] if mirror else self.mirrors)]
+        return [
+            base.rstrip("/") + "/" + self.name for base in ([mirror] if mirror else self.mirrors)
+        ]
 
     def fetch(self) -> Path:
         if not os.path.exists(self.path):
@@ -63,10 +65,14 @@ class Remote:
         failures = []
         for url in self.urls():
             bar = _Progress(self.name)
-            downloader = pooch.HTTPDownloader(progressbar=bar, headers=agent, timeout=TIMEOUT_SECONDS)
+            downloader = pooch.HTTPDownloader(
+                progressbar=bar, headers=agent, timeout=TIMEOUT_SECONDS
+            )
             with writing(self.path):
                 try:
-                    pooch.retrieve(url, self.sha256, self.name, self.path.parent, downloader=downloader)
+                    pooch.retrieve(
+                        url, self.sha256, self.name, self.path.parent, downloader=downloader
+                    )
                     return
                 except requests.HTTPError as error:
                     cause = f"HTTP {error.response.status_code}"
@@ -96,7 +102,14 @@ class _Progress:
         from tqdm import tqdm
 
         if self._bar is None:
-            self._bar = tqdm(desc=self.name, total=self.total or None, unit="B", unit_scale=True, leave=False, delay=0.3)  # type: ignore[assignment]
+            self._bar = tqdm(
+                desc=self.name,
+                total=self.total or None,
+                unit="B",
+                unit_scale=True,
+                leave=False,
+                delay=0.3,
+            )  # type: ignore[assignment]
         self._bar.update(count)  # type: ignore[attr-defined]
 
     def reset(self) -> None:

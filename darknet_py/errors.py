@@ -10,6 +10,22 @@ class DarknetError(Exception):
     """A bad file or request. The message is one line: where, what, and what to do next."""
 
 
+class UsageError(DarknetError):
+    """A command line that makes no sense, whatever the files hold."""
+
+
+class Problems(DarknetError):
+    """Everything that is wrong in a data set. The message names the first."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        more = len(self.problems) - 1
+        return self.problems[0] + (f" (and {more} more)" if more else "")
+
+
 class DarknetWarning(UserWarning):
     """Something that Darknet would also accept, but that is probably a mistake."""
 

@@ -1,7 +1,5 @@
 """Work out how a weights file relates to a cfg when their sizes differ."""
 
-
-
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.weights import Header, WeightsFile
@@ -14,7 +12,9 @@ def with_classes(net: Darknet, classes: int) -> Config:
     changes: dict[tuple[int, str], object] = {}
     for head in net.heads:
         changes[head.index, "classes"] = classes
-        sized = (layer for layer in reversed(net.layers[: head.index]) if head.size_key in layer.section)
+        sized = (
+            layer for layer in reversed(net.layers[: head.index]) if head.size_key in layer.section
+        )
         if (before := next(sized, None)) is not None:
             changes[before.index, head.size_key] = head.inputs_for(classes)
     return net.config.edited(changes)

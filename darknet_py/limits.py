@@ -7,3 +7,4 @@ ANCHORS = 1000
 PARAMETERS = 2_000_000_000
 ACTIVATION_BYTES = 4 << 30  # layer outputs alive at one time, for one image
 IMAGE_PIXELS = 1 << 28
+DUMP_BYTES = 32 << 30

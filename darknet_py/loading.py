@@ -22,7 +22,9 @@ def outline(
     """The network in its dialect, with shapes but no weights."""
     size = checked_size(size)
     if dialect != "auto":
-        return Darknet(config, dialects.named(dialect) if isinstance(dialect, str) else dialect, size)
+        return Darknet(
+            config, dialects.named(dialect) if isinstance(dialect, str) else dialect, size
+        )
 
     def build(chosen: Dialect, reason: str) -> Darknet:
         net = Darknet(config, chosen, size)
@@ -43,7 +45,11 @@ def outline(
                 f"({net.dialect_reason}); correct 'from', or name the dialect that trained it",
                 "from",
             )
-        return net if decided else build(dialects.PJREDDIE, f"layer {strided.index} is a strided shortcut")
+        return (
+            net
+            if decided
+            else build(dialects.PJREDDIE, f"layer {strided.index} is a strided shortcut")
+        )
     if not decided and not fits(net):
         with suppress(DarknetError):
             if fits(other := build(dialects.other(net.dialect), "the weights fit only its layout")):
@@ -65,6 +71,7 @@ def load(
         net = outline(config, None, dialect, size)
         net.allocate()
         storage.initialize(net.layers, seed)
+        net.untrained = {layer.index for layer in net.layers}
         return net.eval()
     source = Source.of(weights, "weights")
     with source.open() as stream:
@@ -91,6 +98,7 @@ def _contents(net: Darknet, file: WeightsFile, backbone: bool) -> list[Layer]:
 def _fill(net: Darknet, saved: list[Layer], stream: BinaryIO, name: str, seed: int) -> None:
     sizes = [storage.count_values([layer]) for layer in saved]
     usable = {i for i, size in enumerate(sizes) if size == storage.count_values([net.layers[i]])}
+    net.untrained = {layer.index for layer in net.layers} - usable
     net.allocate()
     storage.initialize(
         [layer for layer in net.layers if layer.index not in usable or _has_unstored(layer)], seed

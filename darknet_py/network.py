@@ -35,6 +35,7 @@ class Darknet(nn.Module):
         self.dialect = dialect
         self.dialect_reason = "it was asked for"
         self.header = dialect.header
+        self.untrained: set[int] = set()  # layers that the weights file did not fill
         self.input_shape = site.input_shape
         self.layers: Sequence[Layer] = nn.ModuleList(site.layers)  # type: ignore[assignment]
 

@@ -34,9 +34,7 @@ def read_layer(net: Darknet, layer: Layer, stream: BinaryIO, name: str) -> None:
         if stream.readinto(buffer.numpy().data.cast("B")) != buffer.nbytes:  # type: ignore[attr-defined]
             raise DarknetError(f"{where}: the file was cut short while it was read; try again")
         if fault := array_fault(array.name, buffer):
-            raise DarknetError(
-                f"{where} has {fault}: training diverged; use an earlier checkpoint"
-            )
+            raise DarknetError(f"{where} has {fault}: training diverged; use an earlier checkpoint")
         if buffer is not target:
             target.copy_(buffer)
 

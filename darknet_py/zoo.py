@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from darknet_py.dialect import Dialect
 from darknet_py.downloads import Remote
-from darknet_py.errors import DarknetError, nearest
+from darknet_py.errors import DarknetError, UsageError, nearest
 from darknet_py.files import bundled
+from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import FileLike
-
-if TYPE_CHECKING:
-    from darknet_py.dialect import Dialect
-    from darknet_py.formats.cfg import Config
 
 DEFAULT = "yolov3"
 
@@ -48,6 +46,7 @@ class NamedModel:
 MODELS = {
     model.name: model
     for model in (
+        NamedModel("qr", "alexeyab", 1, classes="qr"),
         NamedModel(
             "yolov1",
             "pjreddie",
@@ -127,10 +126,10 @@ MODELS = {
 
 
 class Files(NamedTuple):
-    cfg: "FileLike | Config"
+    cfg: FileLike | Config
     weights: FileLike
     names: Path | None
-    dialect: "str | Dialect"
+    dialect: str | Dialect
 
 
 def named(name: str) -> NamedModel:
@@ -142,25 +141,35 @@ def named(name: str) -> NamedModel:
     return MODELS[name]
 
 
+def resolve_cfg(
+    model: str | None,
+    cfg: FileLike | Config | None,
+    weights: FileLike | None,
+    dialect: str | Dialect,
+) -> tuple[FileLike | Config, str | Dialect]:
+    """The cfg that is meant. A named model pins the dialect of its own weights."""
+    if cfg is not None and model is not None:
+        raise UsageError("give a model's name or a cfg, not both")
+    if cfg is not None:
+        return cfg, dialect
+    entry = named(model or DEFAULT)
+    return entry.cfg(), entry.dialect if dialect == "auto" and weights is None else dialect
+
+
 def resolve(
     model: str | None,
-    cfg: "FileLike | Config | None",
+    cfg: FileLike | Config | None,
     weights: FileLike | None,
-    dialect: "str | Dialect" = "auto",
+    dialect: str | Dialect = "auto",
 ) -> Files:
     """The files of a named model, downloaded if need be, or the pair that was given."""
-    if cfg is not None and model is not None:
-        raise DarknetError("give a model's name or a cfg, not both")
-    if cfg is not None:
-        if weights is None:
-            raise DarknetError("a cfg needs its weights; give them too (--weights)")
-        return Files(cfg, weights, None, dialect)
-    if weights is not None and model is None:
-        raise DarknetError("weights need their cfg; give it too (--cfg), or its name (--model)")
+    if cfg is not None and model is None and weights is None:
+        raise UsageError("a cfg needs its weights; give them too (--weights)")
+    if cfg is None and model is None and weights is not None:
+        raise UsageError("weights need their cfg; give it too (--cfg), or its name (--model)")
+    found, dialect = resolve_cfg(model, cfg, weights, dialect)
+    if cfg is not None and weights is not None:
+        return Files(found, weights, None, dialect)
     entry = named(model or DEFAULT)
-    return Files(
-        entry.cfg(),
-        entry.weights() if weights is None else weights,
-        bundled(f"{entry.classes}.names"),
-        entry.dialect if dialect == "auto" and weights is None else dialect,
-    )
+    weights = entry.weights() if weights is None else weights
+    return Files(found, weights, bundled(f"{entry.classes}.names"), dialect)

@@ -99,7 +99,9 @@ class Cfg:
 
 def yolov1() -> Cfg:
     schedule = {"steps": "200,400,600,20000,30000", "scales": "2.5,2,2,0.1,0.1"}
-    cfg = Cfg("YOLOv1, VOC", 448, 8, learning_rate=0.0005, max_batches=40000, policy="steps", **schedule)
+    cfg = Cfg(
+        "YOLOv1, VOC", 448, 8, learning_rate=0.0005, max_batches=40000, policy="steps", **schedule
+    )
     cfg.conv(64, 7, 2)
     cfg.pool()
     cfg.conv(192, 3)

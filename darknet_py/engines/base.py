@@ -36,6 +36,9 @@ class Spec:
     flops: int
     notes: Sequence[Note]
 
+    def resize_for(self, asked: str) -> str:
+        return self.resize if asked == "auto" else asked
+
 
 class Lane:
     """The buffers for one batch, used by one thread at a time."""

@@ -36,8 +36,7 @@ def compile_network(
         if options.precision == "int8":
             from darknet_py.engines.quantize import quantize
 
-            mode = spec.resize if options.resize == "auto" else options.resize
-            model = quantize(model, samples, mode)
+            model = quantize(model, samples, spec.resize_for(options.resize))
         elif options.precision == "fp32":
             winograd.rewrite(model)
         threads = options.threads or usable_cores()

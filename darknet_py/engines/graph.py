@@ -63,7 +63,11 @@ class Graph(nn.Module):
         if self.net.heads:
             return tuple(self.net.decode(x))
         output = self.net.run(x, [last.index])[0].flatten(1).float()
-        return (output, last.probabilities(output)) if isinstance(last, Softmax) and last.tree else (output,)
+        return (
+            (output, last.probabilities(output))
+            if isinstance(last, Softmax) and last.tree
+            else (output,)
+        )
 
     def _tapped(self, x: Tensor) -> tuple[Tensor, ...]:
         layers = [self.net.layers[index] for index, _ in self.taps]

@@ -35,7 +35,9 @@ class OpenVinoEngine(Engine):
         self._lock = threading.Lock()
 
     @classmethod
-    def open(cls, config: Config, weights: Source, options: Options, taps: Taps) -> "OpenVinoEngine":
+    def open(
+        cls, config: Config, weights: Source, options: Options, taps: Taps
+    ) -> "OpenVinoEngine":
         check_precision(options.precision)
         samples = image_files(options.calibrate) if options.calibrate is not None else []
 

@@ -148,7 +148,9 @@ class DeviceLane(Lane):
                 plan = resize.plan((w, h), (width, height), channels, mode)
                 self._plans[h, w, mode] = plan.converted(self._upload)
             plan = self._plans[h, w, mode]
-            pixels = torch.stack([self._upload(np.ascontiguousarray(with_channels(i, channels))) for i in alike])
+            pixels = torch.stack(
+                [self._upload(np.ascontiguousarray(with_channels(i, channels))) for i in alike]
+            )
             target = self.input[start : start + len(pixels)]
             target.fill_(resize.CANVAS)
             resized = resize.interpolate(pixels.flatten(2), plan.rows, plan.columns, _take)

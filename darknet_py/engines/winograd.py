@@ -99,7 +99,10 @@ def _reshape(x: ov.Node, *shape: int) -> ov.Node:
 
 
 def _multiply(a: np.ndarray | ov.Node, b: np.ndarray | ov.Node) -> ov.Node:
-    a, b = (ops.constant(np.ascontiguousarray(m, np.float32)) if isinstance(m, np.ndarray) else m for m in (a, b))
+    a, b = (
+        ops.constant(np.ascontiguousarray(m, np.float32)) if isinstance(m, np.ndarray) else m
+        for m in (a, b)
+    )
     return ops.matmul(a, b, False, False)
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknet_py import limits
+from darknet_py.errors import warn
 from darknet_py.files import locate
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.lists import read_paths
 from darknet_py.formats.source import FileLike, Source
-from darknet_py.errors import warn
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,12 @@ class DataFile:
 
     def names(self) -> Path | None:
         return next((self.path(key) for key in ("names", "labels") if key in self.options), None)
+
+    def refuse_map(self) -> None:
+        if "map" in self.options:
+            raise self.options.error(
+                "scoring through a class map is not supported; remove it", "map"
+            )
 
     def check_classes(self, classes: int) -> None:
         stated = self.options.integer("classes", classes)

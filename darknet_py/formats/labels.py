@@ -7,22 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py import limits
-from darknet_py.errors import DarknetError, quoted
+from darknet_py.errors import Problems, quoted
 from darknet_py.files import StrPath
 from darknet_py.formats.cfg import NUMBER
 from darknet_py.formats.source import FileLike, Source
 
 Labels = NDArray[np.float32]  # (N, 5): class, cx, cy, w, h
 SLACK = 1e-3  # labelling tools round a little past the edge
-
-
-class LabelError(DarknetError):
-    """The bad lines of label files. The message names the first."""
-
-    def __init__(self, problems: list[str]) -> None:
-        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        super().__init__(problems[0] + more)
-        self.problems = problems
 
 
 def label_path(image: StrPath) -> Path:
@@ -48,7 +39,7 @@ def read_labels(file: FileLike, classes: int | None = None) -> Labels:
             else:
                 rows.append([float(word) for word in words])
     if problems:
-        raise LabelError(problems)
+        raise Problems(problems)
     return np.array(rows, np.float32).reshape(-1, 5)
 
 
@@ -65,7 +56,8 @@ def _problem(words: list[str], classes: int | None) -> str | None:
     return None
 
 
-def format_labels(labels: Labels) -> str:
+def format_labels(labels: Labels, decimals: int) -> str:
     return "".join(
-        f"{int(c)} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for c, x, y, w, h in labels.tolist()
+        " ".join([str(int(class_id)), *(f"{value:.{decimals}f}" for value in box)]) + "\n"
+        for class_id, *box in labels.tolist()
     )

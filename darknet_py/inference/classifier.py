@@ -47,7 +47,9 @@ class Classifier(Model):
     def __call__(self, image: Picture, top: int = ...) -> Classification: ...
 
     @overload
-    def __call__(self, image: list[Any] | tuple[Any, ...], top: int = ...) -> list[Classification]: ...
+    def __call__(
+        self, image: list[Any] | tuple[Any, ...], top: int = ...
+    ) -> list[Classification]: ...
 
     def __call__(self, image: Any, top: int = 5) -> Classification | list[Classification]:
         """Classify a path, a BGR array, a PIL image, encoded bytes, or a list of those."""
@@ -62,7 +64,8 @@ class Classifier(Model):
     ) -> Iterator[Classification]:
         """Classify lazily, in order, whatever `Detector.stream` takes."""
         classify = partial(self._classify, _checked(top))
-        return (best for _, best in self._stream(Sources(source).runs(), classify, on_error))
+        sources = source if isinstance(source, Sources) else Sources(source)
+        return (best for _, best in self._stream(sources.runs(), classify, on_error))
 
     def _classify(self, top: int, loaded: Loaded, many: bool) -> list[Classification]:
         with self.engine.pool(many).lane() as lane:
@@ -72,7 +75,9 @@ class Classifier(Model):
         for (frame, _), output, ranked in zip(loaded, outputs[0], outputs[-1], strict=True):
             best = np.argsort(-ranked, kind="stable")[:top]
             names = [self.names[i] for i in best]
-            results.append(Classification(best, ranked[best], names, output, frame.source, frame.index))
+            results.append(
+                Classification(best, ranked[best], names, output, frame.source, frame.number)
+            )
         return results
 
 

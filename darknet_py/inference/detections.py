@@ -40,7 +40,10 @@ class Detections:
         """The detections that a number, slice, index array or mask picks."""
         rows = np.atleast_1d(np.arange(len(self))[index])
         return replace(
-            self, xyxy=self.xyxy[rows], confidence=self.confidence[rows], class_id=self.class_id[rows]
+            self,
+            xyxy=self.xyxy[rows],
+            confidence=self.confidence[rows],
+            class_id=self.class_id[rows],
         )
 
     @property

@@ -1,8 +1,7 @@
 """Find objects in pictures, videos and streams."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -76,14 +75,26 @@ class Detector(Model):
         request = self.request(threshold, nms, classes, keep_image=True)
         return (found for _, found in self.process(Sources(source).runs(), request, on_error))
 
-    def request(self, threshold: float, nms: float, classes: Classes = None, **more: bool) -> Request:
+    def request(
+        self, threshold: float, nms: float, classes: Classes = None, **more: bool
+    ) -> Request:
         threshold, nms = checked_fraction("threshold", threshold), checked_fraction("nms", nms)
         return Request(threshold, nms, self._class_mask(classes), **more)
 
     def process(
-        self, runs: Iterable[Run], request: Request, on_error: ErrorHandler | None = None
-    ) -> Generator[tuple[Frame, Detections], None, None]:
-        return self._stream(runs, partial(self._detect, request), on_error)
+        self,
+        runs: Iterable[Run],
+        request: Request,
+        on_error: ErrorHandler | None = None,
+        then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
+    ) -> Generator[tuple[Frame, Any], None, None]:
+        """Each frame with what `then` makes of its detections, on a worker thread."""
+
+        def infer(loaded: Loaded, many: bool) -> list[Any]:
+            pairs = zip(loaded, self._detect(request, loaded, many), strict=True)
+            return [then(frame, found) for (frame, _), found in pairs]
+
+        return self._stream(runs, infer, on_error)
 
     def _class_mask(self, classes: Classes) -> np.ndarray | None:
         if classes is None:
@@ -122,7 +133,9 @@ class Detector(Model):
     ) -> Detections:
         spec, (height, width) = self.spec, image.shape[:2]
         centres, confidence, class_id = fields
-        wanted = np.abs(centres).max(1, initial=0) < 1e30  # exp() can overflow; JSON has no infinity
+        wanted = (
+            np.abs(centres).max(1, initial=0) < 1e30
+        )  # exp() can overflow; JSON has no infinity
         if request.classes is not None:
             wanted &= request.classes[class_id]
         if not wanted.all():
@@ -139,5 +152,5 @@ class Detector(Model):
         )
         return Detections(
             *(pixels[kept], confidence[kept], class_id[kept], width, height, self.names),
-            *(frame.source, frame.index, image if request.keep_image else None),
+            *(frame.source, frame.number, image if request.keep_image else None),
         )

@@ -47,7 +47,9 @@ class Model:
         batch: int | None = None,
     ) -> None:
         """Give a model's name, or a cfg and its weights, each a path or the file's bytes."""
-        options = Options(dialect, resize, size, engine, device, precision, calibrate, threads, batch)  # type: ignore[arg-type]
+        options = Options(
+            dialect, resize, size, engine, device, precision, calibrate, threads, batch
+        )  # type: ignore[arg-type]
         if weights is None and model is None and isinstance(cfg, str) and not _looks_like_path(cfg):
             model, cfg = cfg, None
         files = zoo.resolve(model, cfg, weights, dialect)
@@ -61,14 +63,20 @@ class Model:
         self._adopt(opened, config, files.names if names is None else names, options)
 
     @classmethod
-    def on_engine(cls, engine: Engine, config: Config, names: Sequence[str], options: Options) -> Self:
+    def on_engine(
+        cls, engine: Engine, config: Config, names: Sequence[str], options: Options
+    ) -> Self:
         """A model around an engine that is already built."""
         model = cls.__new__(cls)
         model._adopt(engine, config, names, options)
         return model
 
     def _adopt(
-        self, engine: Engine, config: Config, names: FileLike | Sequence[str] | None, options: Options
+        self,
+        engine: Engine,
+        config: Config,
+        names: FileLike | Sequence[str] | None,
+        options: Options,
     ) -> None:
         spec, cfg = engine.spec, config.source.name
         if spec.is_detector and not self.is_detector:
@@ -83,7 +91,7 @@ class Model:
                 "give it tensors through Darknet.load"
             )
         self.engine, self.config, self.options, self.spec = engine, config, options, spec
-        self.resize = spec.resize if options.resize == "auto" else options.resize
+        self.resize = spec.resize_for(options.resize)
         self.names = class_names(names, config, spec.classes)
 
     def describe(self) -> str:

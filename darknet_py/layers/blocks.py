@@ -145,7 +145,11 @@ class ConvBlock(nn.Module):
 
     def arrays(self) -> list[Array]:
         filters = self.filters
-        return [Array("bias", filters.bias), *filters.norm_arrays(), Array("weight", filters.weight)]
+        return [
+            Array("bias", filters.bias),
+            *filters.norm_arrays(),
+            Array("weight", filters.weight),
+        ]
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         g = self.geometry

@@ -70,7 +70,9 @@ class Convolutional(Layer):
     def arrays(self) -> list[Array]:
         if self.shared:
             return []
-        *rest, kernel = (Array(a.name, a.values[: self.stored_filters]) for a in self.block.arrays())
+        *rest, kernel = (
+            Array(a.name, a.values[: self.stored_filters]) for a in self.block.arrays()
+        )
         if self.flipped:  # a transposed matrix, not a mirrored kernel
             kernel = Array(kernel.name, kernel.values.permute(1, 2, 3, 0))
         return [*rest, kernel]
@@ -112,7 +114,11 @@ class Deconvolutional(Layer):
 
     def arrays(self) -> list[Array]:
         filters = self.filters
-        return [Array("bias", filters.bias), *filters.norm_arrays(), Array("weight", filters.weight)]
+        return [
+            Array("bias", filters.bias),
+            *filters.norm_arrays(),
+            Array("weight", filters.weight),
+        ]
 
     def spread(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return F.conv_transpose2d(x, weight, bias, self.stride, self.padding)
@@ -204,7 +210,9 @@ class Implicit(Layer):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.shape = Shape(self.section.integer("filters", 128, 1), self.section.integer("atoms", 1, 1))
+        self.shape = Shape(
+            self.section.integer("filters", 128, 1), self.section.integer("atoms", 1, 1)
+        )
         self.weight: nn.Parameter = site.parameter(*self.shape)
 
     def arrays(self) -> list[Array]:

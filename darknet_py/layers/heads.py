@@ -26,6 +26,7 @@ class Head(Layer):
 
     classes: int
     num: int  # boxes for each cell
+    count: int  # boxes in all
     nms_kind = "default"
     nms_beta = 0.6
     size_key = "filters"  # the key that sets the size of the layer before it
@@ -80,6 +81,7 @@ class AnchorHead(Head):
             raise section.error(f"num={total} is over the limit of {limits.ANCHORS} anchors", "num")
         self.mask = mask = self.read_mask() or list(range(total))
         self.num = len(mask)
+        self.count = self.num * site.shape.h * site.shape.w
         self.check_inputs(site, site.shape.c, f"{self.num} x ({self.classes} + {self.entries})")
         values = section.numbers("anchors")
         if len(values) < 2 * total:
@@ -200,7 +202,10 @@ class Region(AnchorHead):
         if self.entries > 5 and not self.planar:
             raise site.section.error("only the pjreddie dialect takes coords above 4", "coords")
         super().__init__(site)
-        self.softmax, self.background = self.section.flag("softmax"), self.section.flag("background")
+        self.softmax, self.background = (
+            self.section.flag("softmax"),
+            self.section.flag("background"),
+        )
         self.drops_doubtful = self.section.integer("classfix", 0) == -1 and not self.planar
         self.tree = Hierarchy.read(site, self.classes)
 
@@ -266,7 +271,7 @@ class Detection(Head):
             raise section.error("a box has four coordinates; set coords=4", "coords")
         formula = f"{self.side} x {self.side} x ({self.classes} + 5 x {self.num})"
         self.check_inputs(site, site.shape.size, formula)
-        self.shape = Shape(site.shape.size)
+        self.shape, self.count = Shape(site.shape.size), self.side**2 * self.num
 
     def inputs_for(self, classes: int) -> int:
         return self.side**2 * (classes + 5 * self.num)

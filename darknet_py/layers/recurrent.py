@@ -90,7 +90,9 @@ class Crnn(Simple):
         hidden, outputs = (self.section.integer(key, 1, 1) for key in site.dialect.crnn_keys)
         geometry = self.check_keeps_size(Geometry.read(site, 3, site.dialect.crnn_padding))
         for name, filters in (("input", hidden), ("self", hidden), ("output", outputs)):
-            self.shape = self.add(name, ConvBlock(site, self.shape, filters, geometry, self.activation))
+            self.shape = self.add(
+                name, ConvBlock(site, self.shape, filters, geometry, self.activation)
+            )
 
 
 @layer("gru")
@@ -167,10 +169,14 @@ class ConvLstm(Gated):
         geometry = self.check_keeps_size(Geometry.read(site, 3))
         activation = read_activation(site, "linear")
         self.squash = read_activation(site, "tanh", key="lstm_activation")
-        self.cell_limit = section.integer("state_constrain", 32 * site.net.integer("time_steps", 1, 1), 0)
+        self.cell_limit = section.integer(
+            "state_constrain", 32 * site.net.integer("time_steps", 1, 1), 0
+        )
         self.bottleneck, self.shortcut = section.flag("bottleneck"), section.flag("shortcut")
         if self.bottleneck and state != site.shape:
-            raise section.error(f"a bottleneck needs output={site.shape.c}, like its input", "output")
+            raise section.error(
+                f"a bottleneck needs output={site.shape.c}, like its input", "output"
+            )
         sources = dict.fromkeys(["vf", "vi", "vo"] if section.flag("peephole") else [], state)
         if self.bottleneck:
             sources["wf"] = state._replace(c=2 * state.c)
@@ -196,7 +202,9 @@ class History(Layer):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.shape = site.shape._replace(c=site.shape.c * self.section.integer("history_size", 4, 1))
+        self.shape = site.shape._replace(
+            c=site.shape.c * self.section.integer("history_size", 4, 1)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return F.pad(x, [0, 0, 0, 0, 0, self.shape.c - self.input_shape.c])

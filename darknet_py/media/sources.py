@@ -10,11 +10,12 @@ from itertools import groupby
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, Problems
 from darknet_py.files import StrPath, locate
 from darknet_py.formats.lists import read_paths
 from darknet_py.media import video
 from darknet_py.media.images import Image, as_image
+from darknet_py.redaction import redact
 
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .ppm .pgm .pnm .jp2 .avif".split()
@@ -29,10 +30,11 @@ BULK = 4  # from this many pictures on, throughput matters more than latency
 
 class Frame(NamedTuple):
     source: str
-    index: int
+    number: int
     load: Callable[[], Image]  # raises DarknetError for an unreadable item
     name: str = ""  # a relative path without suffix, from which outputs are named
     fps: float | None = None  # set for frames of a video or stream
+    is_live: bool = False
 
 
 @dataclass
@@ -117,6 +119,13 @@ class Sources:
     def files(self) -> list[str]:
         return self.lists + [item.target for item in self.items if item.kind in ("image", "video")]
 
+    def check_any_exists(self) -> None:
+        """Fail before a model is fetched for nothing."""
+        for item in self.items:
+            if item.kind not in ("image", "video") or os.path.exists(item.target):
+                return
+        raise Problems([f"{os.path.abspath(item.target)}: not found" for item in self.items])
+
     def count(self) -> int | None:
         """How many frames there are, if that can be known."""
         if any(item.kind in ("live", "stdin", "iterator") for item in self.items):
@@ -139,7 +148,9 @@ class Sources:
             yield Item("object", source)
         elif source == "-":
             yield Item("stdin", None)
-        elif os.path.isdir(text := str(source) if isinstance(source, int) else os.fspath(source)) and not isinstance(source, int):
+        elif os.path.isdir(
+            text := str(source) if isinstance(source, int) else os.fspath(source)
+        ) and not isinstance(source, int):
             paths = walk(text, IMAGE_SUFFIXES | VIDEO_SUFFIXES, self.skip)
             if not paths:
                 raise DarknetError(f"{text}: holds no pictures or videos")
@@ -160,7 +171,7 @@ class Sources:
 
     def _single(self, text: str, relative: str = "") -> Item:
         if "://" in text or text.startswith("/dev/video"):
-            name = re.sub(r"[^\w.]+", "-", video.redact(text).split("@")[-1].split("://")[-1])
+            name = re.sub(r"[^\w.]+", "-", redact(text).split("@")[-1].split("://")[-1])
             return Item("live", text, self._unique(name.strip("-.")[:80] or "stream"))
         name = self._unique(os.path.splitext(relative or PurePath(text).name)[0])
         return Item("video" if suffix_of(text) in VIDEO_SUFFIXES else "image", text, name)
@@ -176,7 +187,9 @@ class Sources:
                 if item.kind == "stdin":
                     yield Run(self._from_stdin())
                 elif item.kind == "iterator":  # read in step, since it may reuse its buffer
-                    yield Run((picture_frame(p, i) for i, p in enumerate(item.target)), is_live=True)
+                    yield Run(
+                        (picture_frame(p, i) for i, p in enumerate(item.target)), is_live=True
+                    )
                 else:
                     live = item.kind == "live"
                     yield Run(frames_of(item), is_bulk=not live, is_sequence=True, is_live=live)
@@ -186,18 +199,22 @@ class Sources:
         with open(0, "rb", buffering=0, closefd=False) as stream:
             for line in stream:
                 if text := os.fsdecode(line).lstrip("\ufeff").strip():
-                    yield from frames_of(self._single(text if "://" in text else str(locate(text, Path()))))
+                    yield from frames_of(
+                        self._single(text if "://" in text else str(locate(text, Path())))
+                    )
 
 
 def frames_of(item: Item) -> Iterator[Frame]:
     if item.kind == "image":
         yield picture_frame(item.target, 0, item.name)
         return
-    source = video.redact(str(item.target)) if item.kind == "live" else item.target
+    source = redact(str(item.target)) if item.kind == "live" else item.target
     index = -1
     try:
         read = video.read_live if item.kind == "live" else video.read_file
         for index, image, fps in read(item.target):
-            yield Frame(source, index, partial(as_image, image), item.name, fps)
+            yield Frame(
+                source, index, partial(as_image, image), item.name, fps, item.kind == "live"
+            )
     except DarknetError as error:
         yield failed(source, error, index + 1)

@@ -1,7 +1,6 @@
 """Read video files, cameras and network streams."""
 
 import os
-import re
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.files import reading
 from darknet_py.media.images import Image
 from darknet_py.media.opencv import cv2
+from darknet_py.redaction import redact
 
 Shot = tuple[int, Image, float]  # frame number, picture, frames a second
 DEFAULT_FPS = 25.0
@@ -18,22 +18,17 @@ TIMEOUT_MS = 10_000
 RETRY_SECONDS = (0.2, 5.0)  # the first wait, and the longest
 
 
-def redact(text: str) -> str:
-    """A URL without its secrets: the password, and the values that cameras take as options."""
-    if "://" not in text:
-        return text
-    text = re.sub(r"(?s)(://[^:/@]*:).*@", r"\1***@", text)
-    text = re.sub(r"://[^:/@]*@", "://***@", text)  # a lone user name is often a token
-    secret = r"pass|pwd|pw=|psw|token|key|secret|auth|sig|cred"
-    return re.sub(rf"(?i)((?=(?:{secret}))[\w-]*=)[^&;]*", r"\1***", text)
-
-
 def _open(target: str | int) -> cv2.VideoCapture:
     if isinstance(target, int) or target.startswith("/dev/video"):
         return cv2.VideoCapture(target)
     # FFmpeg and OpenCV print the addresses that they fail to open, passwords included.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS]
+    timeouts = [
+        cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
+        TIMEOUT_MS,
+        cv2.CAP_PROP_READ_TIMEOUT_MSEC,
+        TIMEOUT_MS,
+    ]
     return cv2.VideoCapture(target, cv2.CAP_FFMPEG, timeouts)
 
 
@@ -87,7 +82,9 @@ def read_live(target: str | int) -> Iterator[Shot]:
     name = f"camera {target}" if isinstance(target, int) else redact(target)
     capture = _open(target)
     if not capture.isOpened():
-        raise DarknetError(f"{name}: cannot open it; check that it is on, and its address and password")
+        raise DarknetError(
+            f"{name}: cannot open it; check that it is on, and its address and password"
+        )
     if isinstance(target, str) and _is_recording(capture, target):
         yield from _every_frame(capture, name)
         return

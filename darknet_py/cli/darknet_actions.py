@@ -1,0 +1,201 @@
+"""What each of Darknet's command lines does. A function is named for its last word."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from darknet_py import dialect as dialects
+from darknet_py.cli import shared
+from darknet_py.cli.shared import Args
+from darknet_py.console import printable, say, tell
+from darknet_py.errors import DarknetError, UsageError
+from darknet_py.evaluation import coco, scoring, voc
+from darknet_py.evaluation.dataset import list_images
+from darknet_py.evaluation.report import Definition
+from darknet_py.files import bundled, protect, write_bytes
+from darknet_py.formats.data import DataFile
+from darknet_py.formats.labels import label_path
+from darknet_py.formats.lists import read_names
+from darknet_py.inference.classifier import Classifier
+from darknet_py.inference.detector import Detector, Request
+from darknet_py.inference.names import class_names
+from darknet_py.media.sources import Sources
+from darknet_py.options import NMS, THRESHOLD
+from darknet_py.outputs import darknet_style, job, pictures, screen
+from darknet_py.outputs.base import Sink
+
+STOCK_DATA = "cfg/coco.data"
+
+
+def _detector(args: Args, data: DataFile | None) -> Detector:
+    args.model, args.names = None, data.names() if data else args.names
+    changes = {"resize": "letterbox"} if getattr(args, "letter_box", False) else {}
+    detector = shared.open_model(Detector, args, **changes)
+    if getattr(args, "hier", None) is not None and any("tree" in s for s in detector.config.layers):
+        dialect = replace(dialects.named(detector.spec.dialect), tree_threshold=args.hier)
+        detector = shared.open_model(Detector, args, dialect=dialect, **changes)
+    return detector
+
+
+def _detect(
+    args: Args, detector: Detector, sources: Sources, sinks: list[Sink], default: float
+) -> int:
+    if not args.dont_show and screen.has_screen():
+        sinks.append(screen.WindowSink())
+    shown = [name for name in detector.names if not name.startswith("dont_show")]
+    threshold = default if args.thresh is None else args.thresh
+    hidden = len(shown) < len(detector.names)
+    request = detector.request(threshold, NMS, shown if hidden else None, keep_image=True)
+    failures = job.Failures()
+    job.deliver(detector.process(sources.runs(), request, failures), sinks, 1)
+    return failures.status
+
+
+def _pictures(args: Args, detector: Detector, default: float) -> int:
+    sources = Sources(args.source or "-")
+    shared.check_output(args.out, *sources.files(), args.cfg, args.weights)
+    inputs = pictures.Inputs(sources.files())
+    sinks = [
+        darknet_style.LinesSink(args.ext_output),
+        darknet_style.SnapshotSink("predictions", inputs),
+    ]
+    if args.save_labels:  # the flag is Darknet's request to replace them
+        sinks.append(pictures.LabelSink(lambda frame: label_path(frame.source), inputs, True, 4))
+    if args.out:
+        sinks.append(darknet_style.ResultSink(args.out))
+    return _detect(args, detector, sources, sinks, default)
+
+
+def detect(args: Args) -> int:
+    detector = _detector(args, None)
+    if args.names is None and len(detector.names) == 80 and detector.names[0] == "0":
+        stock = DataFile.read(STOCK_DATA).names() if os.path.exists(STOCK_DATA) else None
+        detector.names = class_names(stock or bundled("coco.names"), detector.config, 80)
+    return _pictures(args, detector, dialects.named(detector.spec.dialect).detect_threshold)
+
+
+def test(args: Args) -> int:
+    detector = _detector(args, DataFile.read(args.data))
+    return _pictures(args, detector, dialects.named(detector.spec.dialect).test_threshold)
+
+
+def demo(args: Args) -> int:
+    sources = Sources(args.source or args.c)
+    detector = _detector(args, DataFile.read(args.data))
+    sinks: list[Sink] = [darknet_style.LinesSink(args.ext_output)]
+    if args.out_filename:
+        protect(args.out_filename, *sources.files(), args.cfg, args.weights, args.data)
+        sinks.append(
+            screen.VideoSink(lambda _: Path(args.out_filename), lambda p: tell(f"saved {p}"))
+        )
+    if args.prefix:
+        args.dont_show = True
+        sinks.append(
+            darknet_style.SnapshotSink(args.prefix, pictures.Inputs(sources.files()), True)
+        )
+    return _detect(
+        args, detector, sources, sinks, dialects.named(detector.spec.dialect).test_threshold
+    )
+
+
+def _validation(args: Args) -> tuple[DataFile, Detector, Sequence[str]]:
+    data = DataFile.read(args.data)
+    images = list_images(data, "valid")
+    detector = _detector(args, data)
+    data.check_classes(len(detector.names))
+    return data, detector, images
+
+
+def map(args: Args) -> None:
+    data, detector, images = _validation(args)
+    rules = Definition(
+        args.iou_thresh, args.points, THRESHOLD if args.thresh is None else args.thresh
+    )
+    say(scoring.evaluate_images(detector, images, rules, data).darknet_text())
+
+
+def valid(args: Args) -> None:
+    data, detector, images = _validation(args)
+    data.refuse_map()
+    kind = data.options.choice("eval", "voc", ("voc", "coco"))
+    dialect = dialects.named(detector.spec.dialect)
+    request = Request(dialect.valid_threshold, dialect.valid_nms, nms_in_pixels=True)
+    found = scoring.detect_all(detector, images, request)
+    folder = data.path("results") if "results" in data.options else Path("results")
+    if kind == "coco":
+        results = coco.Numbering.standard(len(detector.names)).results(found)
+        write_bytes(folder / f"{args.out or 'coco_results'}.json", json.dumps(results).encode())
+    else:
+        voc.write_results(found, detector.names, folder / (args.out or "comp4_det_test_"))
+    say(f"wrote the results for {len(images)} images to {folder}")
+
+
+def calc_anchors(args: Args) -> None:
+    from darknet_py.training.anchors import Layout, anchors_for
+
+    found = anchors_for(
+        args.data, Layout((args.width, args.height)), args.num_of_clusters, args.seed
+    )
+    write_bytes("anchors.txt", found.line().encode())
+    say(f" avg IoU = {100 * found.mean_iou:2.2f} % \n\nSaving anchors to the file: anchors.txt ")
+    say(f"anchors = {found.line()}")
+
+
+def train(args: Args) -> None:
+    from darknet_py.training import trainer
+
+    if args.gpus and "," in args.gpus:
+        count = len(args.gpus.split(","))
+        raise UsageError(
+            f"-gpus {args.gpus} needs a process for each; run: CUDA_VISIBLE_DEVICES={args.gpus} "
+            f"torchrun --nproc-per-node {count} -m darknet_py detector train ..."
+        )
+    trainer.train(
+        trainer.Plan(
+            *(args.data, args.cfg, args.weights),
+            seed=args.seed,
+            map_every=None if args.map else 0,
+            map_epochs=args.mAP_epochs,
+            resume=False if args.clear else None,
+            count_from_seen=not args.clear,
+            options=shared.options(args, **({"device": f"cuda:{args.gpus}"} if args.gpus else {})),
+        )
+    )
+
+
+def predict(args: Args) -> int:
+    data, failures = DataFile.read(args.data), job.Failures()
+    args.model, args.names = None, None
+    if path := data.names():  # ImageNet's stock list is longer than its 1000 classes
+        names = read_names(path)
+        args.names = (
+            names[:stated]
+            if len(names) > (stated := data.options.integer("classes", len(names)))
+            else path
+        )
+    classifier = shared.open_model(Classifier, args)
+    top = args.t or data.options.integer("top", 1, 1)
+    for best in classifier.stream(args.source or "-", top, on_error=failures):
+        pairs = zip(best.class_name, best.confidence, strict=True)
+        say("\n".join(f"{printable(name)}: {confidence:f}" for name, confidence in pairs))
+    return failures.status
+
+
+def partial(args: Args) -> None:
+    from darknet_py.network import Darknet
+
+    if not args.layers.isdecimal() or not int(args.layers):
+        raise UsageError(f"LAYERS is how many layers to save, not {args.layers!r}")
+    protect(args.out, args.cfg, args.weights)
+    net, count = Darknet.load(args.cfg, args.weights, args.dialect, backbone=True), int(args.layers)
+    if count > len(net.layers):
+        raise DarknetError(f"{args.cfg}: has only {len(net.layers)} layers")
+    if lacking := [i for i in sorted(net.untrained) if i < count and net.layers[i].arrays()]:
+        raise DarknetError(
+            f"{args.weights}: has no weights that fit layer {lacking[0]}; save fewer layers"
+        )
+    net.header = net.dialect.header
+    net.save(args.out, count)
+    say(f"wrote layers 0 to {count - 1} to {args.out}")

@@ -1,0 +1,102 @@
+"""How a command behaves as a process: one-line errors, exit statuses and signals."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from io import TextIOWrapper
+
+from darknet_py.console import tell
+from darknet_py.errors import DarknetError, DarknetWarning, Problems, UsageError, first_line
+
+PROBLEMS_SHOWN = 200
+
+
+def guarded(command: Callable[[], int]) -> int:
+    """Run a command, and return its exit status."""
+    with warnings.catch_warnings(), _as_a_process():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("default", DarknetWarning)
+        warnings.showwarning = lambda message, *_, **__: tell(f"dpy: warning: {message}")
+        try:
+            return command()
+        except SystemExit as request:  # --help and --version
+            return int(request.code or 0)
+        except KeyboardInterrupt:
+            return 130
+        except BrokenPipeError:
+            _drop_stdout()
+            return 141
+        except Exception as error:
+            if os.environ.get("DPY_DEBUG") or not (lines := _explain(error)):
+                raise
+            if isinstance(error.__cause__ or error, OSError):
+                _flush_or_drop_stdout()
+            for line in lines:
+                tell(f"dpy: {line}")
+            return 2 if isinstance(error, UsageError) else 1
+
+
+def _explain(error: Exception) -> list[str]:
+    """The lines for a failure that is not a bug of ours; otherwise none."""
+    if isinstance(error, Problems):
+        extra = len(error.problems) - PROBLEMS_SHOWN
+        return error.problems[:PROBLEMS_SHOWN] + [f"and {extra} more"] * (extra > 0)
+    if isinstance(error, DarknetError):
+        return [str(error)]
+    if isinstance(error, OSError):
+        return [f"{error.filename or 'output'}: {error.strerror or first_line(error)}"]
+    words = (
+        "can't allocate",
+        "failed to allocate",
+        "out of memory",
+        "bad_alloc",
+        "insufficient memory",
+    )
+    if isinstance(error, MemoryError) or any(word in str(error).lower() for word in words):
+        return ["out of memory; use a smaller size or batch, or more subdivisions"]
+    return []
+
+
+def _flush_or_drop_stdout() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _drop_stdout()
+
+
+def _drop_stdout() -> None:
+    """Python would try the failed write again at exit, and complain."""
+    with suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _as_a_process() -> Iterator[None]:
+    """Treat SIGTERM like Ctrl-C, and keep stderr for our own lines: image and video libraries
+    write there directly, a line or more for each damaged file."""
+    if (
+        sys.stderr is not sys.__stderr__
+        or sys.stderr is None
+        or threading.current_thread() is not threading.main_thread()
+    ):
+        yield
+        return
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    original = sys.stderr
+    with open(os.dup(2), "w", 1, original.encoding, "backslashreplace") as ours:
+        if not os.environ.get("DPY_DEBUG"):
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        sys.stderr = ours
+        try:
+            yield
+        finally:
+            sys.stderr = original
+            os.dup2(ours.fileno(), 2)
+            signal.signal(signal.SIGTERM, handler)

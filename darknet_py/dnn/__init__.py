@@ -1,0 +1,35 @@
+"""A stand-in for `cv2.dnn` that reads Darknet files as OpenCV 4.14 did.
+
+Write `from darknet_py import dnn` and `dnn.` for `cv2.dnn.`, or call `dnn.install()`.
+Every name that is not defined here is `cv2.dnn`'s own.
+"""
+
+from typing import Any
+
+from darknet_py.dnn.models import ClassificationModel, DetectionModel
+from darknet_py.dnn.net import DnnError, readNet, readNetFromDarknet
+from darknet_py.media.opencv import cv2
+
+__all__ = [
+    "ClassificationModel",
+    "DetectionModel",
+    "DnnError",
+    "install",
+    "readNet",
+    "readNetFromDarknet",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(cv2.dnn, name)
+
+
+def install() -> None:
+    """Put these readers and models on `cv2` itself, for programs that cannot be edited."""
+    for function in (readNet, readNetFromDarknet):
+        setattr(cv2.dnn, function.__name__, function)
+    for model in (ClassificationModel, DetectionModel):
+        setattr(cv2.dnn, model.__name__, model)
+        setattr(cv2, f"dnn_{model.__name__}", model)

@@ -1,0 +1,109 @@
+"""COCO's result format, and its metrics by faster-coco-eval."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from darknet_py.errors import DarknetError, first_line, needs_extra
+from darknet_py.files import StrPath, reading
+from darknet_py.inference.detections import Detections
+
+# COCO numbers its 80 categories from 1 to 90.
+CATEGORY_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+METRICS = (
+    "AP AP50 AP75 AP_small AP_medium AP_large AR1 AR10 AR100 AR_small AR_medium AR_large".split()
+)
+FLOOR = 0.001
+DEFINITION = "COCO's metrics: IoU from 0.50 to 0.95, 101 recall points, 100 detections an image"
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """COCO's numbers for our classes and pictures."""
+
+    categories: Sequence[int]
+    images: dict[str, Any] | None = None  # by file name; otherwise the number in the name
+
+    @classmethod
+    def standard(cls, classes: int) -> "Numbering":
+        return cls(CATEGORY_IDS if classes == len(CATEGORY_IDS) else range(1, classes + 1))
+
+    def image_id(self, path: str) -> Any:
+        if self.images is None:
+            match = re.search(r"(?:^|_)([0-9]{1,18})$", PurePath(path).stem)
+            return int(match[1]) if match else PurePath(path).stem
+        parts = Path(path).absolute().parts
+        for start in range(len(parts)):  # the longest ending that the annotations name
+            if (ending := "/".join(parts[start:])) in self.images:
+                return self.images[ending]
+        raise DarknetError(f"{path}: is not in the COCO annotations; give only pictures that are")
+
+    def results(self, detections: Iterable[Detections]) -> list[dict[str, Any]]:
+        results = []
+        for found in detections:
+            image_id = self.image_id(found.source)
+            boxes = found.xyxy.astype(float).clip(0, [found.width, found.height] * 2)
+            boxes[:, 2:] -= boxes[:, :2]
+            scores = found.confidence.astype(float).round(6).tolist()
+            results += [
+                {
+                    "image_id": image_id,
+                    "category_id": self.categories[i],
+                    "bbox": box,
+                    "score": score,
+                }
+                for i, box, score in zip(
+                    found.class_id, boxes.round(3).tolist(), scores, strict=True
+                )
+            ]
+        return results
+
+
+class Annotations:
+    def __init__(self, path: StrPath, names: Sequence[str]) -> None:
+        with needs_extra("coco", "scoring against COCO annotations"):
+            import faster_coco_eval
+        self._library = faster_coco_eval
+        try:
+            with reading(path):
+                content = json.loads(Path(path).read_bytes())
+            by_name = {category["name"]: category["id"] for category in content["categories"]}
+            ids = sorted(category["id"] for category in content["categories"])
+            images = {i["file_name"].replace("\\", "/"): i["id"] for i in content["images"]}
+            for annotation in content["annotations"]:
+                _, _, width, height = annotation["bbox"]
+                annotation.setdefault("area", width * height)
+                annotation.setdefault("iscrowd", 0)
+            self._truth = faster_coco_eval.COCO(content)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DarknetError(
+                f"{path}: is not a COCO instances file ({type(error).__name__}: {first_line(error)})"
+            ) from error
+        if all(name in by_name for name in names):
+            ids = [by_name[name] for name in names]
+        elif len(ids) != len(names):
+            raise DarknetError(
+                f"{path}: has {len(ids)} categories for the model's {len(names)} classes, and "
+                "their names differ; give --names that match"
+            )
+        self.numbering = Numbering(ids, images)
+
+    def score(
+        self, results: list[dict[str, Any]], images: Sequence[str]
+    ) -> dict[str, float | None]:
+        """The metrics over `images`. One with nothing to measure is None."""
+        if not results:
+            return dict.fromkeys(METRICS, 0.0)
+        found = self._truth.loadRes([dict(result) for result in results])
+        scorer = self._library.COCOeval_faster(
+            self._truth, found, "bbox", print_function=lambda *_: None
+        )
+        scorer.params.imgIds = [self.numbering.image_id(image) for image in images]
+        scorer.evaluate()
+        scorer.accumulate()
+        scorer.summarize()
+        values = (float(value) if value >= 0 else None for value in scorer.stats)
+        return dict(zip(METRICS, values, strict=False))

@@ -1,0 +1,67 @@
+"""Pictures with their labels, named by a .data file, a list or a folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from darknet_py.errors import DarknetError, Problems, warn
+from darknet_py.files import StrPath
+from darknet_py.formats.data import DataFile
+from darknet_py.formats.labels import Labels, label_path, read_labels
+from darknet_py.media.sources import IMAGE_SUFFIXES, LIST_SUFFIXES, image_files, suffix_of
+
+
+def data_file(source: StrPath) -> DataFile | None:
+    """The .data file that `source` is, unless it is a folder, a list, a glob or a picture."""
+    plain = os.path.isdir(source) or suffix_of(source) in LIST_SUFFIXES | IMAGE_SUFFIXES
+    return None if plain or "*" in os.fspath(source) else DataFile.read(source)
+
+
+def list_images(source: StrPath | DataFile, key: str) -> list[str]:
+    """The pictures of `source`; of a .data file, those under `key`."""
+    data = source if isinstance(source, DataFile) else data_file(source)
+    if data is None:
+        return image_files(source)  # type: ignore[arg-type]
+    place = data.path(key)
+    images = image_files(place) if os.path.isdir(place) else data.images(key)
+    if not images:
+        raise DarknetError(f"{place}: lists no pictures")
+    return images
+
+
+@dataclass(frozen=True)
+class DataSet:
+    images: Sequence[str]
+    labels: Sequence[Labels]
+
+    @classmethod
+    def read(cls, images: Sequence[str], classes: int | None) -> "DataSet":
+        """Read every label file, and refuse with all that is wrong in them."""
+        labels, problems, unlabelled = [], [], []
+        for image in images:
+            rows = np.zeros((0, 5), np.float32)
+            if not os.path.isfile(image):
+                problems.append(f"{os.path.abspath(image)}: not found")
+            elif not os.path.exists(path := label_path(image)):
+                unlabelled.append(path)
+            else:
+                try:
+                    rows = read_labels(path, classes)
+                except DarknetError as error:
+                    problems += error.problems if isinstance(error, Problems) else [str(error)]
+            labels.append(rows)
+        if problems:
+            raise Problems(problems)
+        if not any(map(len, labels)):
+            raise DarknetError(
+                f"none of the {len(images)} pictures has a label; the first one's would be in "
+                f"{label_path(images[0])}, or in a labels/ folder beside images/"
+            )
+        if unlabelled:
+            warn(
+                f"{len(unlabelled)} of {len(images)} pictures have no label file, such as "
+                f"{unlabelled[0]}; they count as having no objects"
+            )
+        return cls(images, labels)

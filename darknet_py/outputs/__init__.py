@@ -1,0 +1,1 @@
+"""Where detections go: tables, JSON, CSV, pictures, video, labels and crops."""

@@ -1,0 +1,27 @@
+"""The interface of an output."""
+
+from collections.abc import Generator
+
+from darknet_py.inference.detections import Detections
+from darknet_py.media.sources import Frame
+
+Results = Generator[tuple[Frame, Detections], None, None]
+
+
+class Sink:
+    def prepare(self, frame: Frame, found: Detections) -> None:
+        """The work that may happen on any thread, in any order, before `write`."""
+
+    def write(self, frame: Frame, found: Detections) -> None:
+        """Called once for each frame, in order."""
+
+    def close(self) -> None:
+        """Leave valid files, also after an error or Ctrl-C."""
+
+
+class StopJob(Exception):
+    """The user closed the window."""
+
+
+def file_stem(frame: Frame) -> str:
+    return frame.name if frame.fps is None else f"{frame.name}_{frame.number:06d}"

@@ -1,0 +1,160 @@
+"""Darknet's augmentation for detectors (load_data_detection in data.c)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from darknet_py.formats.labels import Labels
+from darknet_py.inference import boxes
+from darknet_py.layers.heads import Size
+from darknet_py.media.images import Image
+from darknet_py.media.opencv import cv2
+from darknet_py.network import Darknet
+
+Rng = np.random.Generator
+Sample = tuple[Image, Labels]
+
+
+def _factor(rng: Rng, most: float) -> float:
+    """Uniform between 1 and `most`, inverted half the time."""
+    return float((1 + rng.random() * (most - 1)) ** rng.choice([-1, 1]))
+
+
+class Augmenter:
+    def __init__(self, net: Darknet) -> None:
+        section, head, dialect = net.config.net, net.heads[-1], net.dialect
+        self.size = net.size
+        self.hue = abs(section.number("hue", 0))
+        self.saturation, self.exposure = (
+            section.number(k, 1) or 1 for k in ("saturation", "exposure")
+        )
+        self.flip, self.letterbox = section.flag("flip", True), section.flag("letter_box")
+        self.blur, self.noise = (
+            section.integer("blur", 0, 0),
+            section.integer("gaussian_noise", 0, 0),
+        )
+        mixup = section.integer("mixup", 0)
+        self.mosaic = section.flag("mosaic") or mixup >= 3
+        self.mixup = mixup == 1 and not self.mosaic
+        self.jitter, self.zoom = (
+            head.section.number("jitter", 0.2),
+            head.section.number("resize", 1),
+        )
+        if not 0 <= self.jitter < 1 or min(self.zoom, self.saturation, self.exposure) <= 0:
+            raise head.section.error(
+                "jitter must be from 0 to 1; resize, saturation and exposure above 0"
+            )
+        self.crops = dialect.jitter_crops or head.only_stretches
+        # Layers with weights for each position fix the input's size.
+        rigid = any(layer.kind in ("connected", "local", "crop") for layer in net.layers)
+        self.random = 0 if rigid else head.section.number("random", 0)
+        self.random_range, self.size_step = (
+            dialect.random_range,
+            section.integer("resize_step", 32, 1),
+        )
+
+    def random_size(self, rng: Rng) -> Size:
+        step = self.size_step
+        if self.random_range:
+            side = (
+                int(rng.integers(self.random_range[0] // step, self.random_range[1] // step + 1))
+                * step
+            )
+            return side, side
+        factor = _factor(rng, 1.4 if self.random == 1 else self.random)
+        width, height = (round(factor * side / step + 1) * step for side in self.size)
+        return width, height
+
+    def sample(self, pick: Callable[[], Sample], size: Size, mixed: bool, rng: Rng) -> Sample:
+        """One training picture of `size` from the sources that `pick` draws."""
+        if mixed and self.mosaic:
+            image, labels = self._mosaic(pick, size, rng)
+        else:
+            image, labels = self._view(pick(), size, (0, 0), rng)
+            if mixed and self.mixup:
+                other, more = self._view(pick(), size, (0, 0), rng)
+                image, labels = (
+                    cv2.addWeighted(image, 0.5, other, 0.5, 0),
+                    np.vstack([labels, more]),
+                )
+        return image, rng.permutation(labels)
+
+    def _mosaic(self, pick: Callable[[], Sample], size: Size, rng: Rng) -> Sample:
+        """Four pictures meet at a random point, each showing the corner that touches it."""
+        width, height = size
+        x, y = (int(side * rng.uniform(0.2, 0.8)) for side in size)
+        image, labels = np.empty((height, width, 3), np.uint8), []
+        for top, bottom, down in ((0, y, 1), (y, height, -1)):
+            for left, right, across in ((0, x, 1), (x, width, -1)):
+                part = right - left, bottom - top
+                tile, rows = self._view(pick(), size, (across, down), rng, part)
+                image[top:bottom, left:right] = tile
+                rows[:, 1:] = (rows[:, 1:] * (part * 2) + [left, top, 0, 0]) / (size * 2)
+                labels.append(rows)
+        return image, np.vstack(labels)
+
+    def _placement(
+        self, source: np.ndarray, target: np.ndarray, rng: Rng
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where the whole picture lands in the target: its corner and its size, in pixels."""
+        if not self.crops:
+            shape = source * (1 + rng.uniform(-self.jitter, self.jitter, 2))
+            extent = shape * (target / shape).min()
+            return rng.random(2) * (target - extent), extent
+        margins = rng.uniform(-self.jitter, self.jitter, (2, 2))  # before and after; x and y
+        grow = max(self.zoom, 1 / self.zoom)
+        margins += rng.uniform((1 - grow) / 2, (1 - 1 / grow) / 2 if self.zoom > 1 else 0, (2, 1))
+        if self.letterbox:
+            margins -= (target * (source / target).max() / source - 1) / 2
+        if (margins.sum(0) > 0.95).any():
+            margins[:] = 0
+        extent = target / (1 - margins.sum(0))
+        return -margins[0] * extent, extent
+
+    def _view(
+        self, sample: Sample, size: Size, side: tuple[int, int], rng: Rng, part: Size | None = None
+    ) -> Sample:
+        """A jittered view of `size`, or its `part` at the far (+1) or near (-1) `side`."""
+        pixels, labels = sample
+        source, target = np.array(pixels.shape[1::-1], float), np.array(size, float)
+        corner, extent = self._placement(source, target, rng)
+        flipped = self.flip and rng.random() < 0.5
+        if part:  # slide to the picture's own edge, so that the tile is not all border
+            far = np.minimum(corner + extent, target) - part
+            corner = corner - np.where(np.array(side) > 0, far, corner.clip(min=0)).clip(
+                0, target - part
+            )
+        shown = part or size
+        scale = extent / source
+        if flipped:
+            corner[0], scale[0] = corner[0] + extent[0], -scale[0]
+        matrix = np.column_stack([np.diag(scale), corner + scale / 2 - 0.5])
+        border = cv2.mean(np.ascontiguousarray(pixels[::8, ::8])) if self.crops else (128, 128, 128)
+        image = cv2.warpAffine(pixels, matrix, shown, flags=cv2.INTER_LINEAR, borderValue=border)
+
+        ends = boxes.corners(labels[:, 1:]).reshape(-1, 2, 2) * source * scale + corner
+        xyxy = np.sort(ends, 1).clip(0, shown).reshape(-1, 4)
+        visible = (xyxy[:, 2:] - xyxy[:, :2] >= 1).all(1)
+        rows = np.column_stack([labels[:, 0], boxes.centres(xyxy) / (shown * 2)])[visible]
+        return self._distort(image, xyxy[visible], rng), rows.astype(np.float32)
+
+    def _distort(self, image: Image, xyxy: np.ndarray, rng: Rng) -> Image:
+        if self.hue or self.saturation != 1 or self.exposure != 1:
+            levels = np.arange(256.0)
+            hue = (levels + 180 * rng.uniform(-self.hue, self.hue)).round() % 180
+            gains = (levels * _factor(rng, most) for most in (self.saturation, self.exposure))
+            table = np.stack([hue, *gains], -1).round().clip(0, 255).astype(np.uint8)[None]
+            image = cv2.cvtColor(
+                cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), table), cv2.COLOR_HSV2BGR
+            )
+        if self.blur and (blur := rng.choice([0, 1, self.blur])):
+            sharp = image
+            smallest = (xyxy[:, 2:] - xyxy[:, :2]).min(initial=8 * blur)
+            kernel = 17 if blur == 1 else int(min(blur, smallest / 8)) // 2 * 2 + 1
+            image = cv2.GaussianBlur(sharp, (kernel, kernel), 0)
+            for x1, y1, x2, y2 in xyxy.astype(int) if blur == 1 else ():  # the background only
+                image[y1:y2, x1:x2] = sharp[y1:y2, x1:x2]
+        if self.noise and rng.random() < 0.5:
+            noise = rng.standard_normal(image.shape, np.float32) * min(self.noise, 127)
+            image = (image + noise).clip(0, 255).astype(np.uint8)
+        return image

@@ -1,0 +1,94 @@
+"""Batches that depend only on the seed and the iteration, so a resumed run sees the same ones."""
+
+from collections.abc import Generator, Iterable
+from functools import lru_cache
+
+import numpy as np
+
+from darknet_py.console import progress
+from darknet_py.errors import DarknetError, Problems
+from darknet_py.evaluation.dataset import DataSet
+from darknet_py.factory import build_layers
+from darknet_py.inference.pipeline import ordered_map
+from darknet_py.layers.heads import Size
+from darknet_py.media.images import read_image, with_channels
+from darknet_py.media.opencv import cv2
+from darknet_py.network import Darknet
+from darknet_py.training.augment import Augmenter, Sample
+
+Batch = tuple[np.ndarray, np.ndarray]  # (N, H, W, C) RGB bytes; (N, T, 5) labels padded with 0
+RESIZE_EVERY = 10
+CACHE_BYTES = 1 << 30
+
+
+def check_images(images: Iterable[str], workers: int) -> int:
+    """Decode each picture once, so that none fails hours in. Returns the largest one's bytes."""
+
+    def inspect(path: str) -> int | str:
+        try:
+            return read_image(path).nbytes
+        except DarknetError as error:
+            return str(error)
+
+    paths, outcomes = list(dict.fromkeys(images)), []
+    with progress(len(paths), " images", desc="checking", leave=False) as bar:
+        for outcome in ordered_map(inspect, paths, workers):
+            outcomes.append(outcome)
+            bar.update()
+    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+        raise Problems(problems)
+    return max(map(int, outcomes))
+
+
+class Batches:
+    def __init__(
+        self, net: Darknet, dataset: DataSet, seed: int, slots: range, largest: int
+    ) -> None:
+        """`slots` are this process's places in the whole batch."""
+        self.net, self.dataset, self.seed, self.slots = net, dataset, seed, slots
+        self.augmenter = Augmenter(net)
+        self._read = lru_cache(CACHE_BYTES // largest)(read_image)
+        self._builds = lru_cache(None)(self._builds_at)
+
+    def _builds_at(self, size: Size) -> bool:
+        try:
+            build_layers(self.net.config, self.net.dialect, size)
+        except DarknetError:
+            return False
+        return True
+
+    def size_at(self, iteration: int, last: int) -> Size:
+        # Batch norm's statistics must end at the size that the model will run at.
+        if not self.augmenter.random or iteration > last - min(100, last // 10):
+            return self.net.size
+        rng = np.random.default_rng([self.seed, 0, (iteration - 1) // RESIZE_EVERY])
+        size = self.augmenter.random_size(rng)
+        return size if self._builds(size) else self.net.size
+
+    def make(self, iteration: int, last: int) -> Batch:
+        size, channels = self.size_at(iteration, last), self.net.input_shape.c
+        mixed = np.random.default_rng([self.seed, 1, iteration]).random() < 0.5
+        samples = [
+            self._sample(size, mixed, np.random.default_rng([self.seed, 2, iteration, slot]))
+            for slot in self.slots
+        ]
+        images = np.empty((len(samples), size[1], size[0], channels), np.uint8)
+        truths = np.zeros(
+            (len(samples), max(1, *(len(rows) for _, rows in samples)), 5), np.float32
+        )
+        for at, (image, rows) in enumerate(samples):
+            images[at] = (
+                cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if channels == 3 else with_channels(image, 1)
+            )
+            truths[at, : len(rows)] = rows
+        return images, truths
+
+    def _sample(self, size: Size, mixed: bool, rng: np.random.Generator) -> Sample:
+        def pick() -> Sample:
+            index = rng.integers(len(self.dataset.images))
+            return self._read(self.dataset.images[index]), self.dataset.labels[index]
+
+        return self.augmenter.sample(pick, size, mixed, rng)
+
+    def stream(self, first: int, last: int, workers: int) -> Generator[Batch, None, None]:
+        return ordered_map(lambda n: self.make(n, last), range(first, last + 1), workers)

@@ -1,0 +1,126 @@
+"""One iteration: the passes over a batch, and Darknet's update."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from darknet_py.layers import Layer
+from darknet_py.layers.blocks import Norm
+from darknet_py.network import Darknet
+from darknet_py.training.group import Group
+from darknet_py.training.losses import LOSSES
+from darknet_py.training.schedule import Schedule
+
+
+class HeadInputs(nn.Module):
+    def __init__(self, net: Darknet) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return self.net.head_inputs(x)
+
+
+class Stepper:
+    def __init__(self, net: Darknet, schedule: Schedule, group: Group) -> None:
+        self.net, self.schedule, self.group = net, schedule, group
+        net.to(group.device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.losses = [LOSSES[head.kind](head) for head in net.heads]
+        for module in net.modules():
+            if isinstance(module, Norm) and group.device.type == "cpu":
+                module.momentum = net.dialect.cpu_norm_momentum
+        self._owned = self._parameters_by_layer()
+        # Darknet's update is SGD with momentum on the batch's mean gradient.
+        groups: dict[tuple[float, bool], list[Tensor]] = {}
+        for layer, parameters in self._owned.items():
+            for name, parameter in parameters.items():
+                decays = name.endswith("weight") and layer.kind != "shortcut"
+                groups.setdefault((layer.section.number("learning_rate", 1), decays), []).append(
+                    parameter
+                )
+        self.optimizer = torch.optim.SGD(
+            [
+                {"params": parameters, "share": share, "weight_decay": schedule.decay * decays}
+                for (share, decays), parameters in groups.items()
+            ],
+            momentum=schedule.momentum,
+            foreach=True,
+        )
+        self._frozen: int | None = None
+        self._module: nn.Module = HeadInputs(net)
+        self._hooks = [
+            layer.register_forward_hook(lambda _layer, _inputs, output: output.detach())
+            for layer in net.layers
+            if layer.section.flag("onlyforward")
+        ]
+
+    def _parameters_by_layer(self) -> dict[Layer, dict[str, nn.Parameter]]:
+        owned, seen = {}, set()
+        for layer in self.net.layers:
+            learned = {
+                n: p for n, p in layer.named_parameters() if p.requires_grad and p not in seen
+            }
+            seen.update(learned.values())
+            owned[layer] = learned
+        return owned
+
+    def _freeze(self, iteration: int) -> None:
+        """stopbackward=1 freezes a layer and all before it; a larger value, until that iteration."""
+        stops = (
+            (layer.index, layer.section.integer("stopbackward", 0)) for layer in self.net.layers
+        )
+        frozen = max((i for i, until in stops if until == 1 or until > iteration), default=-1)
+        if frozen == self._frozen:
+            return
+        self._frozen = frozen
+        for layer, parameters in self._owned.items():
+            layer.train(layer.index > frozen)
+            for parameter in parameters.values():
+                parameter.requires_grad_(
+                    layer.index > frozen and not layer.section.flag("dont_update")
+                )
+        if self.group.size > 1 and any(p.requires_grad for p in self.net.parameters()):
+            self._module = DistributedDataParallel(
+                HeadInputs(self.net), broadcast_buffers=False, find_unused_parameters=True
+            )
+
+    def __call__(self, images: Tensor, truths: Tensor, iteration: int) -> float:
+        """Learn from this process's share of a batch, and return its part of the batch's loss."""
+        schedule = self.schedule
+        self._freeze(iteration)
+        size = images.shape[3], images.shape[2]
+        passes = list(
+            zip(images.split(schedule.mini_batch), truths.split(schedule.mini_batch), strict=True)
+        )
+        loss = images.new_zeros(())
+        seen = (iteration - 1) * schedule.batch
+        for number, (x, wanted) in enumerate(passes, 1):
+            seen += len(x) * self.group.size
+            module: Any = self._module
+            waits = number < len(passes) and isinstance(module, DistributedDataParallel)
+            with module.no_sync() if waits else nullcontext():
+                outputs = module(x)
+                with torch.no_grad():
+                    deltas = [
+                        f(y, wanted, size, seen) for f, y in zip(self.losses, outputs, strict=True)
+                    ]
+                    loss += sum(delta.square().sum() for delta in deltas)
+                live = [
+                    (y, delta) for y, delta in zip(outputs, deltas, strict=True) if y.requires_grad
+                ]
+                scale = -self.group.size / schedule.batch  # the processes' gradients are averaged
+                torch.autograd.backward([y for y, _ in live], [delta * scale for _, delta in live])
+        for settings in self.optimizer.param_groups:
+            settings["lr"] = schedule.rate(iteration) * settings["share"]
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return float(loss) / schedule.batch
+
+    def close(self) -> None:
+        """Leave the network as an ordinary one."""
+        for hook in self._hooks:
+            hook.remove()
+        self.net.eval()

@@ -1,0 +1,52 @@
+"""What a cfg may ask of training that we refuse, or leave out with a warning."""
+
+from darknet_py.errors import DarknetError, warn
+from darknet_py.formats.cfg import Config, Section
+from darknet_py.network import Darknet
+from darknet_py.training.losses import LOSSES
+
+# Without these the result would be another kind of model.
+REFUSED = (
+    "adam track contrastive unsupervised adversarial_lr xnor binary tree map background "
+    "focal_loss classfix forced"
+).split()
+# These only tune how training goes.
+LEFT_OUT = (
+    "cutmix ema_alpha dynamic_minibatch attention weights_reject_freq equidistant_point "
+    "badlabels_rejection_percentage num_sigmas_reject_badlabels mosaic_bound cbn dropblock "
+    "assisted_excitation sway rotate stretch stretch_sway grad_centr clip burnin_update "
+    "train_only_bn"
+).split()
+
+
+def _is_on(section: Section, key: str) -> bool:
+    return key in section and bool(section.entries[key].value.strip("0."))
+
+
+def check_trainable(net: Darknet, written: Config) -> None:
+    """`written` is the cfg with the keys of both forks still in it."""
+    if not net.heads:
+        raise DarknetError(
+            f"{written.source.name}: ends in [{net.last.kind}]; only detectors can be trained, with "
+            f"[{'], ['.join(LOSSES)}] heads"
+        )
+    for layer in net.layers:
+        unknown_head = layer in net.heads and layer.kind not in LOSSES
+        if unknown_head or layer.stateful or not layer.has_output:
+            raise layer.section.error(
+                f"cannot be trained here; the losses are those of [{'], ['.join(LOSSES)}], "
+                "on networks without recurrent state"
+            )
+        if layer.kind == "region" and layer.section.integer("coords", 4) > 4:
+            raise layer.section.error("training needs coords=4", "coords")
+    left_out: dict[str, None] = {}
+    for section, original in zip(net.config.sections, written.sections, strict=True):
+        for key in REFUSED:
+            if _is_on(section, key):
+                raise section.error(f"training does not support {key}; remove the line", key)
+        dropped = [key for key in original.entries if key not in section]
+        left_out |= dict.fromkeys(dropped + [key for key in LEFT_OUT if _is_on(section, key)])
+    if left_out:
+        warn(
+            f"{written.source.name}: training in the {net.dialect.name} dialect does not apply {', '.join(left_out)}"
+        )
