@@ -35,6 +35,7 @@ def chart(path: StrPath, title: str, x_label: str, y_label: str) -> Iterator[Any
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() == "log":  # the default labels are written as mathematics
                 axis.set_major_formatter("{x:g}")
-                axis.set_minor_formatter("")
+                low, high = axis.get_view_interval()
+                axis.set_minor_formatter("{x:g}" if high < 20 * low else "")
         with replacing(path) as stream:
             figure.savefig(stream, format=kind)

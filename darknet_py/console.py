@@ -1,9 +1,11 @@
 """Text for people: results on stdout, everything else on stderr."""
 
+import math
 import sys
+import time
 import unicodedata
 from collections.abc import Collection, Sequence
-from typing import Any, TextIO
+from typing import Any, Self, TextIO, cast
 
 
 def printable(text: str) -> str:
@@ -30,12 +32,41 @@ def tell(text: str) -> None:
     _print(printable(text), sys.stderr)
 
 
-def progress(total: int | None, unit: str, **more: Any) -> Any:
-    """A bar that appears only for long work, and seldom redraws in a log file."""
-    from tqdm import tqdm
+class Progress:
+    """A bar that appears only once work has taken a second, and seldom redraws in a log file."""
 
-    interval = 0.2 if sys.stderr.isatty() else 10
-    return tqdm(total=total, unit=unit, delay=1, mininterval=interval, dynamic_ncols=True, **more)
+    def __init__(self, total: int | None, unit: str, initial: int = 0, **more: Any) -> None:
+        self.total, self.count = total, initial
+        self._settings = {"unit": unit, "dynamic_ncols": True, **more}
+        self._due, self._bar = time.monotonic() + 1, cast(Any, None)
+
+    def update(self, count: int = 1, note: str = "") -> None:
+        self.count += count
+        if self._bar is not None:
+            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.update(count)
+        elif time.monotonic() > self._due and self.count != self.total:
+            from tqdm import tqdm
+
+            interval = 0.2 if sys.stderr.isatty() else 10
+            self._bar = tqdm(
+                total=self.total or None, initial=self.count, mininterval=interval, **self._settings
+            )
+
+    def reset(self) -> None:
+        """pooch calls this when a download has ended."""
+        self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._due, self._bar = math.inf, None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def _width(text: str) -> int:

@@ -4,11 +4,13 @@ import hashlib
 import logging
 import os
 import re
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from darknet_py import __version__
+from darknet_py.console import Progress
 from darknet_py.errors import DarknetError
 from darknet_py.files import home, reading, writing
 
@@ -62,9 +64,16 @@ class Remote:
         pooch.get_logger().setLevel(logging.WARNING)
         # pjreddie.com refuses the default user agent.
         agent = {"User-Agent": f"darknet_py/{__version__}"}
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path.parent).close()
+        except OSError as error:
+            raise DarknetError(
+                f"{self.path}: cannot write it: {error.strerror}; set DPY_HOME to another folder"
+            ) from error
         failures = []
         for url in self.urls():
-            bar = _Progress(self.name)
+            bar = Progress(None, "B", desc=self.name, unit_scale=True)
             downloader = pooch.HTTPDownloader(
                 progressbar=bar, headers=agent, timeout=TIMEOUT_SECONDS
             )
@@ -75,7 +84,7 @@ class Remote:
                     )
                     return
                 except requests.HTTPError as error:
-                    cause = f"HTTP {error.response.status_code}"
+                    cause = f"HTTP {getattr(error.response, 'status_code', 'error')}"
                 except requests.exceptions.ChunkedEncodingError:
                     cause = "the download was cut short"
                 except requests.RequestException:
@@ -90,32 +99,3 @@ class Remote:
             f"cannot download {self.name} ({'; '.join(failures)}); fetch {public} some other way "
             f"and put it at {self.path}"
         )
-
-
-class _Progress:
-    """The bar that pooch drives. It appears with the first bytes, so a dead mirror leaves none."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.total, self._bar = name, 0, None
-
-    def update(self, count: int) -> None:
-        from tqdm import tqdm
-
-        if self._bar is None:
-            self._bar = tqdm(
-                desc=self.name,
-                total=self.total or None,
-                unit="B",
-                unit_scale=True,
-                leave=False,
-                delay=0.3,
-            )  # type: ignore[assignment]
-        self._bar.update(count)  # type: ignore[attr-defined]
-
-    def reset(self) -> None:
-        if self._bar is not None:
-            self._bar.reset()
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()

@@ -9,5 +9,5 @@ def redact(text: str) -> str:
         return text
     text = re.sub(r"(?s)(://[^:/@]*:).*@", r"\1***@", text)
     text = re.sub(r"://[^:/@]*@", "://***@", text)  # a lone user name is often a token
-    secret = r"pass|pwd|pw=|psw|token|key|secret|auth|sig|cred"
+    secret = r"pas|pwd|pw=|psw|token|key|secret|auth|sig|cred"
     return re.sub(rf"(?i)((?=(?:{secret}))[\w-]*=)[^&;]*", r"\1***", text)

@@ -220,9 +220,9 @@ def qr() -> Cfg:
     cfg.conv(8, 3, 2)
     cfg.conv(16, 3, 2)
     stages = {}
-    for wide in (32, 48, 64):
+    for wide in (32, 48, 80):
         cfg.conv(wide, 3, 2)
-        for _ in range(2 if wide == 64 else 1):
+        for _ in range(3 if wide == 80 else 1):
             cfg.alternate(wide, 2)
             stages[wide] = cfg.add("shortcut", **{"from": -3}, activation="linear")
     cfg.alternate(80, 2)

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 
 from darknet_py.cli import shared
 from darknet_py.cli.detect import SOURCES
-from darknet_py.console import printable, progress, say, table
+from darknet_py.console import Progress, printable, say, table
 from darknet_py.errors import UsageError
 
 
@@ -29,7 +29,7 @@ def run(args: shared.Args) -> int:
     classifier = shared.open_model(Classifier, args)
     with ExitStack() as stack:
         file = args.json and stack.enter_context(closing(LineFile(args.json)))
-        bar = stack.enter_context(progress(sources.count(), " frames"))
+        bar = stack.enter_context(Progress(sources.count(), " frames"))
         for best in classifier.stream(sources, args.top, on_error=failures):
             bar.update()
             if file:

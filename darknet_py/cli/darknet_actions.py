@@ -8,6 +8,7 @@ from pathlib import Path
 
 from darknet_py import dialect as dialects
 from darknet_py.cli import shared
+from darknet_py.cli.process import keep_freed_memory
 from darknet_py.cli.shared import Args
 from darknet_py.console import printable, say, tell
 from darknet_py.errors import DarknetError, UsageError
@@ -49,7 +50,7 @@ def _detect(
     hidden = len(shown) < len(detector.names)
     request = detector.request(threshold, NMS, shown if hidden else None, keep_image=True)
     failures = job.Failures()
-    job.deliver(detector.process(sources.runs(), request, failures), sinks, 1)
+    job.deliver(detector.process(sources.runs(), request, failures), sinks, 0)
     return failures.status
 
 
@@ -152,6 +153,7 @@ def train(args: Args) -> None:
             f"-gpus {args.gpus} needs a process for each; run: CUDA_VISIBLE_DEVICES={args.gpus} "
             f"torchrun --nproc-per-node {count} -m darknet_py detector train ..."
         )
+    keep_freed_memory()
     trainer.train(
         trainer.Plan(
             *(args.data, args.cfg, args.weights),

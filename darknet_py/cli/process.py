@@ -1,5 +1,7 @@
 """How a command behaves as a process: one-line errors, exit statuses and signals."""
 
+import ctypes
+import faulthandler
 import os
 import signal
 import sys
@@ -61,6 +63,16 @@ def _explain(error: Exception) -> list[str]:
     return []
 
 
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and training then spends a quarter of its time
+    faulting them in again."""
+    trim_threshold, mmap_max = -1, -4
+    with suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
+
+
 def _flush_or_drop_stdout() -> None:
     try:
         sys.stdout.flush()
@@ -94,9 +106,11 @@ def _as_a_process() -> Iterator[None]:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
         sys.stderr = ours
+        faulthandler.enable(ours)
         try:
             yield
         finally:
+            faulthandler.disable()
             sys.stderr = original
             os.dup2(ours.fileno(), 2)
             signal.signal(signal.SIGTERM, handler)

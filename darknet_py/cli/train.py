@@ -2,6 +2,7 @@ import argparse
 
 from darknet_py import zoo
 from darknet_py.cli import shared
+from darknet_py.cli.process import keep_freed_memory
 from darknet_py.errors import UsageError
 
 
@@ -46,6 +47,7 @@ def run(args: shared.Args) -> None:
     if args.resume and args.restart:
         raise UsageError("give --resume or --restart, not both")
     options = shared.options(args)
+    keep_freed_memory()
     from darknet_py.training.trainer import Plan, train
 
     weights = zoo.MODELS[args.weights].weights() if args.weights in zoo.MODELS else args.weights

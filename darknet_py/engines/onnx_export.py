@@ -20,7 +20,7 @@ from darknet_py.files import StrPath, write_bytes
 from darknet_py.inference import boxes as geometry
 from darknet_py.inference.nms import exponent
 from darknet_py.network import Darknet
-from darknet_py.parity.measure import agree, worst_error
+from darknet_py.parity.measure import SCORE_SCALE, agree, worst_error
 from darknet_py.parity.seeded import seeded_input
 from darknet_py.storage import count_values
 
@@ -151,7 +151,7 @@ def export(module: Plain, path: StrPath, names: Sequence[str], resize: str = "au
     if not all(agree(*pair) for pair in pairs):
         raise DarknetError(f"{cfg}: the export does not match the module, so nothing was written")
     write_bytes(path, data)
-    return max(worst_error(*pair) for pair in pairs)
+    return max(worst_error(*pair, SCORE_SCALE) for pair in pairs)
 
 
 def _strip(graph: onnx.GraphProto) -> None:

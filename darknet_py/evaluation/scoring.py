@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.console import progress
+from darknet_py.console import Progress
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.evaluation.report import ClassScore, Definition, Report
 from darknet_py.formats.data import DataFile
@@ -166,7 +166,7 @@ def detect_all(
     request: Request,
     then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
 ) -> Iterator[Any]:
-    with progress(len(images), " images", leave=False) as bar:
+    with Progress(len(images), " images", leave=False) as bar:
         for _, result in detector.process([picture_run(images)], request, then=then):
             yield result
             bar.update()

@@ -43,11 +43,16 @@ def _stated_frames(capture: cv2.VideoCapture) -> int:
 
 
 def _open_file(path: str) -> cv2.VideoCapture:
-    """From a stream of our own, since OpenCV gives '%d' and ':' in a name meanings."""
-    with reading(path):
-        stream = open(path, "rb")  # noqa: SIM115  (the capture owns it)
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    return cv2.VideoCapture(stream, cv2.CAP_FFMPEG, [])  # type: ignore[call-overload,no-any-return]
+    with reading(path), open(path, "rb") as stream:
+        if native_name(path) is None:
+            return _open(f"/dev/fd/{stream.fileno()}")
+        return _open(os.path.abspath(path))  # in a relative name, a ':' would mark a protocol
+
+
+def native_name(path: str) -> str | None:
+    """The path, unless it holds bytes that are not UTF-8, on which OpenCV crashes."""
+    whole = os.path.abspath(path)
+    return whole if whole == whole.encode(errors="replace").decode() else None
 
 
 def count_frames(path: str) -> int:

@@ -43,7 +43,7 @@ def _boxes(found: Detections) -> Iterator[tuple[list[float], list[tuple[str, flo
         )
 
 
-def test_lines(found: Detections, extended: bool) -> list[str]:
+def picture_lines(found: Detections, extended: bool) -> list[str]:
     """As draw_detections_v3() prints them."""
     return [
         f"{name}: {percent:.0f}%{_place(*box) if extended else ''}"
@@ -72,7 +72,7 @@ class LinesSink(Sink):
         elapsed, self.since = now - self.since, now
         if frame.fps is None:
             title = f"{printable(found.source)}: Predicted in {1000 * elapsed:f} milli-seconds."
-            say("\n".join([title, *test_lines(found, self.extended)]))
+            say("\n".join([title, *picture_lines(found, self.extended)]))
         else:
             lines = demo_lines(found, self.extended)
             say("\n".join(["Objects:", "", *lines, "", f"FPS:{1 / max(elapsed, 1e-6):.1f}"]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 
-from darknet_py.console import progress, tell
+from darknet_py.console import Progress, tell
 from darknet_py.errors import DarknetError
 from darknet_py.inference.detections import Detections
 from darknet_py.media.sources import Frame
@@ -44,9 +44,8 @@ def deliver(
         for sink in sinks:
             stack.callback(sink.close)
         stack.enter_context(closing(results))
-        bar = None if total == 1 else stack.enter_context(progress(total, " frames", initial=done))
+        bar = stack.enter_context(Progress(total, " frames", done, disable=total == 0))
         for frame, found in results:
             for sink in sinks:
                 sink.write(frame, found)
-            if bar is not None:
-                bar.update()
+            bar.update()

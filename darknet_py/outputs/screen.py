@@ -29,6 +29,9 @@ class Recording:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self.partial.touch()
+        if video.native_name(str(self.partial)) is None:
+            self.partial.unlink()
+            raise DarknetError(f"{path}: OpenCV cannot write video under a name that is not UTF-8")
         codec = cv2.VideoWriter.fourcc(*"mp4v")
         self.writer = cv2.VideoWriter(str(self.partial), cv2.CAP_FFMPEG, codec, fps, self.size)
         if not self.writer.isOpened():

@@ -66,7 +66,8 @@ def main(library_path: str, folder: Path) -> None:
         return
     job = json.loads((folder / "job.json").read_text())
     net = Network(library, bytes(folder / "net.cfg"), bytes(Path(job["weights"])))
-    last = net.predict(np.load(folder / "input.npy"), job["last_size"])
+    for x in np.load(folder / "input.npy"):  # several are time steps
+        last = net.predict(x, job["last_size"])
     for index in job["layers"]:
         output = net.output(index)
         if output is None and index == job["last"]:

@@ -3,20 +3,24 @@
 import numpy as np
 
 TOLERANCE = 1e-4
+# Runtimes' sigmoids are good to 1e-7 in absolute terms, and on noise all scores are near that.
+SCORE_SCALE = 0.01
 
 
-def errors(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def errors(found: np.ndarray, expected: np.ndarray, floor: float = 1e-30) -> np.ndarray:
     """Each value's |found - expected| / (|expected| + the RMS of `expected`), flattened."""
     a, b = np.ravel(found).astype(np.float32), np.ravel(expected).astype(np.float32)
     finite = np.isfinite(b)
     rms = np.sqrt(np.mean(np.square(b[finite], dtype=np.float64))) if finite.any() else 0.0
     with np.errstate(invalid="ignore", over="ignore"):
-        error = np.abs(a - b) / (np.abs(b) + np.float32(rms + 1e-30))
+        error = np.abs(a - b) / (np.abs(b) + np.float32(max(rms, floor)))
     return np.where(a == b, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def worst_error(found: np.ndarray, expected: np.ndarray) -> float:
-    return float(errors(found, expected).max(initial=0)) if found.size == expected.size else np.inf
+def worst_error(found: np.ndarray, expected: np.ndarray, floor: float = 1e-30) -> float:
+    if found.size != expected.size:
+        return np.inf
+    return float(errors(found, expected, floor).max(initial=0))
 
 
 def agree(found: np.ndarray, expected: np.ndarray) -> bool:
@@ -24,5 +28,5 @@ def agree(found: np.ndarray, expected: np.ndarray) -> bool:
     as in a class tree or an xnor layer."""
     if found.shape != expected.shape:
         return False
-    differ = (errors(found, expected) > 10 * TOLERANCE) & ~np.isnan(expected).ravel()
+    differ = (errors(found, expected, SCORE_SCALE) > 10 * TOLERANCE) & ~np.isnan(expected).ravel()
     return bool(differ.mean() <= 0.001)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from darknet_py.console import progress
+from darknet_py.console import Progress
 from darknet_py.errors import DarknetError, Problems
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.factory import build_layers
@@ -31,7 +31,7 @@ def check_images(images: Iterable[str], workers: int) -> int:
             return str(error)
 
     paths, outcomes = list(dict.fromkeys(images)), []
-    with progress(len(paths), " images", desc="checking", leave=False) as bar:
+    with Progress(len(paths), " images", desc="checking", leave=False) as bar:
         for outcome in ordered_map(inspect, paths, workers):
             outcomes.append(outcome)
             bar.update()

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from darknet_py import loading
-from darknet_py.console import progress, tell
+from darknet_py.console import Progress, tell
 from darknet_py.engines.torch_engine import TorchEngine
 from darknet_py.errors import DarknetError
 from darknet_py.evaluation.dataset import DataSet, data_file, list_images
@@ -191,7 +191,7 @@ class Trainer:
             torch.random.fork_rng(devices=[]),
             _deferred_stop() as stop,
             closing(self.batches.stream(first, last, max(self.workers, 2))) as batches,
-            progress(last, " it", initial=first - 1, disable=not group.leads) as bar,
+            Progress(last, " it", initial=first - 1, disable=not group.leads) as bar,
         ):
             for iteration, (images, truths) in enumerate(batches, first):
                 torch.manual_seed(hash((self.plan.seed, iteration, group.rank)))  # for dropout
@@ -205,10 +205,7 @@ class Trainer:
                 history.iteration = iteration
                 if iteration % max(1, last // CHART_POINTS) == 0 or not history.losses:
                     history.losses.append((iteration, average))
-                bar.set_postfix_str(
-                    f"loss {average:.3f}, rate {schedule.rate(iteration):.2g}", False
-                )
-                bar.update()
+                bar.update(note=f"loss {average:.3f}, rate {schedule.rate(iteration):.2g}")
                 scoring = (
                     bool(every) and not stopping and (iteration % every == 0 or iteration == last)
                 )
@@ -284,13 +281,16 @@ class Trainer:
 
 @torch.no_grad()
 def _calm_new_heads(net: Darknet) -> None:
-    """Start new heads at 'no object'. Darknet's 0.5 everywhere makes the first steps violent."""
+    """Start new heads at their anchors and at 'no object'. From Darknet's wild boxes and 0.5
+    everywhere, a short run spends most of its time calming down."""
     for head in net.heads:
         before = net.layers[head.sources[0]]
         if isinstance(head, AnchorHead) and before.index in net.untrained:
-            for array in before.arrays():
-                if array.name == "bias":
-                    array.values.view(head.num, -1)[:, 4] = -4
+            for name, values, _ in before.arrays():
+                if name == "bias":
+                    values.view(head.num, -1)[:, 4] = -4
+                elif name == "weight":
+                    values.mul_(0.1)
 
 
 @contextmanager

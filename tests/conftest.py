@@ -1,0 +1,107 @@
+import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import QR_CFG, QR_WEIGHTS, save_pair
+
+from darknet_py import Detector
+from darknet_py.cli import main
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DPY_HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("DPY_MIRROR", "DPY_DEBUG", "DPY_CACHE_MB", "DISPLAY", "WAYLAND_DISPLAY"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    for path in tmp_path.rglob("*"):  # some models are a gigabyte
+        if path.is_file() and path.stat().st_size > 1 << 24:
+            path.unlink()
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty DPY_HOME."""
+    monkeypatch.setenv("DPY_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def pair(tmp_path):
+    return save_pair(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def qr(private_home):
+    return Detector(QR_CFG, QR_WEIGHTS)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def refused(self, *words, status=1):
+        """Assert one line of complaint that holds all the words."""
+        (line,) = (line for line in self.err.splitlines() if line.startswith("dpy: "))
+        assert self.status == status, line
+        assert "Traceback" not in self.err
+        for word in words:
+            assert str(word) in line
+
+
+@pytest.fixture
+def dpy(capsys):
+    """The command, in this process."""
+
+    def call(*args):
+        capsys.readouterr()
+        return Outcome(main(list(map(str, args))), *capsys.readouterr())
+
+    return call
+
+
+class QuietFiles(SimpleHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def serve():
+    """Start a loopback server for a folder or a handler class; returns it, with a `url`."""
+    servers = []
+
+    def start(what, port=0):
+        handler = what if isinstance(what, type) else partial(QuietFiles, directory=what)
+        server = ThreadingHTTPServer(("127.0.0.1", port), handler)
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.handle_error = lambda *args: None
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,36 @@
+"""One training step in pjreddie's libdarknet. Usage: darknet_step.py LIB CFG IN OUT X.npy Y.npy"""
+
+import ctypes
+import sys
+from ctypes import POINTER, c_int, c_void_p
+
+import numpy as np
+
+
+class Matrix(ctypes.Structure):
+    _fields_ = (("rows", c_int), ("cols", c_int), ("vals", POINTER(c_void_p)))
+
+
+class Data(ctypes.Structure):
+    _fields_ = (
+        ("w", c_int),
+        ("h", c_int),
+        ("X", Matrix),
+        ("y", Matrix),
+        ("shallow", c_int),
+        ("num_boxes", c_void_p),
+        ("boxes", c_void_p),
+    )
+
+
+def matrix(array):
+    return Matrix(*array.shape, (c_void_p * len(array))(*(row.ctypes.data for row in array)))
+
+
+if __name__ == "__main__":
+    library = ctypes.CDLL(sys.argv[1])
+    library.load_network.restype = c_void_p
+    net = c_void_p(library.load_network(sys.argv[2].encode(), sys.argv[3].encode(), 0))
+    x, y = np.load(sys.argv[5]), np.load(sys.argv[6])
+    library.train_network(net, Data(X=matrix(x), y=matrix(y)))
+    library.save_weights(net, sys.argv[4].encode())

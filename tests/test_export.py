@@ -1,0 +1,134 @@
+"""`dpy export` and `dpy bench`."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from support import (
+    CASES,
+    CLASSIFIER,
+    DETECTOR,
+    QR,
+    ROOT,
+    flags,
+    needs_shared,
+    picture,
+    reference_cases,
+    save_pair,
+)
+
+from darknet_py import Darknet, Detector
+from darknet_py.engines import onnx_export
+from darknet_py.media.opencv import IS_OPENCV_5
+from darknet_py.parity.measure import SCORE_SCALE, worst_error
+from darknet_py.parity.seeded import seeded_input
+
+
+def in_onnx_runtime(x):
+    return onnxruntime.InferenceSession("m.onnx").run(None, {"images": x})
+
+
+def check_export(dpy, net, *words, opencv=IS_OPENCV_5):
+    assert dpy("export", *words, "-o", "m.onnx").status == 0
+    onnx.checker.check_model("m.onnx", full_check=True)
+    x = np.concatenate([seeded_input(net.input_shape, seed) for seed in (5, 6)])
+    with torch.no_grad():
+        y = net.head_inputs(torch.from_numpy(x)) if "--raw" in words else net(torch.from_numpy(x))
+    expected = [y.numpy()] if isinstance(y, torch.Tensor) else [part.numpy() for part in y]
+    results = [in_onnx_runtime(x)]
+    if opencv:
+        reader = cv2.dnn.readNetFromONNX("m.onnx")
+        reader.setInput(x)
+        results.append(reader.forward(reader.getUnconnectedOutLayersNames()))
+    for outputs in results:
+        for found, wanted in zip(outputs, expected, strict=True):
+            assert found.shape == wanted.shape
+            assert worst_error(found, wanted, SCORE_SCALE) <= 1e-4
+
+
+@pytest.mark.parametrize(
+    ("text", "more"),
+    [(DETECTOR, []), (DETECTOR, ["--raw"]), (CLASSIFIER, [])],
+    ids=["detector", "raw", "classifier"],
+)
+def test_small_models(text, more, dpy, tmp_path):
+    files = save_pair(tmp_path, text)
+    check_export(dpy, Darknet.load(*files), *flags(*files), *more)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [p for p in sorted(CASES.glob("*.cfg")) if "recurrent" not in p.name],
+    ids=lambda p: p.stem,
+)
+def test_every_layer_exports(path, dpy):
+    Path("w").write_bytes(np.load(path.with_suffix(".npz"))["weights"])
+    check_export(dpy, Darknet.load(path, "w"), *flags(path, "w"), opencv=False)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name",
+    "pjreddie-yolov1 pjreddie-yolov2 pjreddie-yolov3 alexeyab-yolov4 alexeyab-yolov7-tiny pjreddie-darknet19".split(),
+)
+def test_stock_models(name, dpy, tmp_path):
+    case = reference_cases()[name]
+    files, size = (case.cfg, case.write_weights(tmp_path / "w")), case.meta["size"]
+    more = ["--size", "{}x{}".format(*size)] if size else []
+    check_export(dpy, Darknet.load(*files, size=size), *flags(*files), *more)
+
+
+def test_the_file_describes_itself_and_not_this_machine(dpy):
+    dpy("export", *QR, "-o", "m.onnx")
+    model = onnx.load("m.onnx")
+    (images,) = model.graph.input
+    assert [d.dim_param or d.dim_value for d in images.type.tensor_type.shape.dim] == [
+        "batch",
+        3,
+        320,
+        320,
+    ]
+    assert {node.domain for node in model.graph.node} == {""}
+    facts = {entry.key: entry.value for entry in model.metadata_props}
+    assert json.loads(facts["names"]) == ["qr code"]
+    assert json.loads(facts["preprocessing"])["resize"] == "stretch"
+    assert str(ROOT).encode() not in Path("m.onnx").read_bytes()
+    assert [path.name for path in Path().iterdir()] == ["m.onnx"]
+
+
+@pytest.mark.parametrize("kind", ["default", "greedynms"])
+def test_with_nms_gives_the_detectors_boxes(kind, dpy, tmp_path):
+    files = save_pair(tmp_path, f"{DETECTOR}nms_kind={kind}\n")
+    assert (
+        dpy("export", *flags(*files), "--with-nms", "--threshold", 0.3, "-o", "m.onnx").status == 0
+    )
+    onnx.checker.check_model("m.onnx", full_check=True)
+    images = [picture(32, 32, seed) for seed in range(4)]
+    outputs = in_onnx_runtime(cv2.dnn.blobFromImages(images, 1 / 255, swapRB=True))
+    for found, boxes, scores, classes, count in zip(
+        Detector(*files)(images, 0.3), *outputs, strict=True
+    ):
+        assert classes[:count].tolist() == found.class_id.tolist() and count > 5
+        np.testing.assert_allclose(scores[:count], found.confidence, atol=1e-4)
+        np.testing.assert_allclose(boxes[:count], found.xywhn, 1e-4, 1e-4)
+        assert not scores[count:].any()
+
+
+def test_an_export_that_does_not_match_is_not_written(dpy, pair, monkeypatch):
+    run = onnx_export._run
+    monkeypatch.setattr(onnx_export, "_run", lambda model, x: run(model, x / 2))
+    dpy("export", *flags(*pair), "-o", "m.onnx").refused("does not match")
+    assert not Path("m.onnx").exists()
+
+
+def test_bench_has_a_row_for_each_engine(dpy, pair):
+    rows = json.loads(
+        dpy("bench", *flags(*pair), "--precision", "fp32", "--seconds", 1, "--json").out
+    )
+    assert [row["engine"] for row in rows] == ["openvino", "torch"]
+    assert all(row["latency_ms"] > 0 and row["images_per_second"] > 0 for row in rows)

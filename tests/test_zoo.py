@@ -1,0 +1,116 @@
+"""Named models, downloaded from a loopback server."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+from support import QR_CFG, QR_PICTURE, QR_WEIGHTS, ROOT, SHARED, needs_shared, python
+
+from darknet_py import DarknetError, zoo
+from darknet_py.downloads import Remote
+
+DATA = QR_WEIGHTS.read_bytes()
+REMOTE = Remote("qr.weights", hashlib.sha256(DATA).hexdigest(), ())
+
+
+class Unreliable(BaseHTTPRequestHandler):
+    def do_GET(self):
+        kind = self.path.split("/")[1]
+        body = {"page": b"<html>home</html>", "cut": DATA[:5000]}.get(kind, DATA)
+        self.send_response(404 if kind == "gone" else 200)
+        self.send_header("Content-Length", str(len(DATA if kind == "cut" else body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
+
+
+def test_mirrors_are_tried_in_turn(serve, home):
+    url = serve(Unreliable).url
+    bad = replace(REMOTE, mirrors=tuple(f"{url}/{kind}" for kind in ("gone", "page", "cut")))
+    with pytest.raises(DarknetError, match="HTTP 404.*wrong checksum.*cut short.*put it at"):
+        bad.fetch()
+    assert not list((home / "models").iterdir())
+    assert replace(bad, mirrors=(*bad.mirrors, f"{url}/good")).fetch().read_bytes() == DATA
+
+
+def test_offline_it_says_which_file_goes_where(dpy, serve, home, monkeypatch, tmp_path):
+    server = serve(tmp_path)
+    server.shutdown()
+    server.server_close()
+    monkeypatch.setenv("DPY_MIRROR", server.url)
+    dpy("detect", QR_PICTURE).refused("no connection", home / "models" / "yolov3.weights")
+
+
+def test_a_file_put_there_is_checked_and_never_replaced(home):
+    (home / "models").mkdir(parents=True)
+    REMOTE.path.write_bytes(DATA)
+    assert REMOTE.fetch() == REMOTE.path
+    REMOTE.path.write_bytes(b"my own")
+    with pytest.raises(DarknetError, match="not the official"):
+        REMOTE.fetch()
+    assert REMOTE.path.read_bytes() == b"my own"
+
+
+def test_a_cfg_downloads_with_its_weights(dpy, serve, home, monkeypatch, tmp_path):
+    shutil.copy(QR_CFG, "far.cfg")
+    shutil.copy(QR_WEIGHTS, "far.weights")
+    digest = hashlib.sha256(QR_CFG.read_bytes()).hexdigest()
+    monkeypatch.setitem(
+        zoo.MODELS, "far", zoo.NamedModel("far", "alexeyab", 1, REMOTE.sha256, (), digest, "qr")
+    )
+    monkeypatch.setenv("DPY_MIRROR", serve(tmp_path).url)
+    assert dpy("detect", QR_PICTURE, "--model", "far").out.count("qr code") == 3
+    states = {row["name"]: row["weights"] for row in json.loads(dpy("models", "--json").out)}
+    assert [states[name] for name in ("far", "qr", "yolov3")] == [
+        "downloaded",
+        "included",
+        "not downloaded",
+    ]
+
+
+def test_an_unknown_name_gets_the_nearest(dpy):
+    dpy("detect", QR_PICTURE, "--model", "yolo4-tiny").refused("yolov4-tiny")
+
+
+@needs_shared
+def test_checksums_are_the_published_ones():
+    table = (SHARED / "model-zoo.md").read_text().splitlines()
+    for model in zoo.MODELS.values():
+        if model.sha256:
+            assert model.sha256 in next(
+                line for line in table if line.startswith(f"| {model.name} ")
+            )
+        if model.cfg_sha256:
+            cfg = SHARED / "cfgs/alexeyab" / f"{model.name}.cfg"
+            assert hashlib.sha256(cfg.read_bytes()).hexdigest() == model.cfg_sha256
+
+
+@needs_shared
+def test_the_installed_package_downloads_and_finds_the_dog(serve, home, tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "site"]
+    subprocess.run([*pip, "--no-build-isolation", ROOT], check=True)
+    environment = {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "DPY_MIRROR": serve(SHARED / "models/yolov4-tiny").url,
+    }
+    assert (
+        str(tmp_path)
+        in python("-c", "import darknet_py as d; print(d.__file__)", env=environment).stdout
+    )
+    done = python(
+        Path("site/bin/dpy"),
+        "detect",
+        SHARED / "images/dog.jpg",
+        "--model",
+        "yolov4-tiny",
+        env=environment,
+    )
+    assert {"dog", "bicycle", "truck"} <= set(done.stdout.split()), done.stderr
