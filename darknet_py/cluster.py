@@ -154,6 +154,7 @@ def detect_on_ray(
         context.execution_options.preserve_order = True
         context.enable_progress_bars = False
         rows = [{"items": pickle.dumps(task)} for task in tasks]
+        # Ray Data restarts a lost worker and repeats its tasks.
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
             Worker,
             fn_constructor_args=[[ray.put(job)]],  # in a list, so that Ray passes the reference
@@ -161,8 +162,6 @@ def detect_on_ray(
             compute=ray.data.ActorPoolStrategy(size=min(workers or most, len(tasks))),
             num_cpus=0 if on_gpu else threads,
             num_gpus=int(on_gpu),
-            max_restarts=-1,
-            max_task_retries=-1,
         )
         for row in results.iter_rows():
             outcomes = pickle.loads(row["outcomes"])

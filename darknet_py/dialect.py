@@ -222,9 +222,10 @@ def as_read_by(config: Config, dialect: Dialect) -> Config:
 
 def _telling_keys(table: dict[str, str], section: Section) -> list[str]:
     found = [key for key in keys_in(table, section) if key in section]
-    if kind_of(section) == "rnn" and "hidden" in found and "output" in section:
+    if kind_of(section) == "rnn" and "hidden" in found:
         # pjreddie's own rnn.cfg has this key, where it changes nothing.
-        if section.entries["hidden"].value == section.entries["output"].value:
+        output = section.entries.get("output")
+        if output and output.value == section.entries["hidden"].value:
             found.remove("hidden")
     return found
 

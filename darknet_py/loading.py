@@ -1,7 +1,7 @@
 """Choose the dialect for a cfg and weights pair, and fill the network from the file."""
 
 from contextlib import suppress
-from typing import BinaryIO
+from io import BufferedIOBase
 
 from darknet_py import dialect as dialects
 from darknet_py import fitting, storage
@@ -95,7 +95,7 @@ def _contents(net: Darknet, file: WeightsFile, backbone: bool) -> list[Layer]:
     raise fitting.mismatch(net, file)
 
 
-def _fill(net: Darknet, saved: list[Layer], stream: BinaryIO, name: str, seed: int) -> None:
+def _fill(net: Darknet, saved: list[Layer], stream: BufferedIOBase, name: str, seed: int) -> None:
     sizes = [storage.count_values([layer]) for layer in saved]
     usable = {i for i, size in enumerate(sizes) if size == storage.count_values([net.layers[i]])}
     net.untrained = {layer.index for layer in net.layers} - usable

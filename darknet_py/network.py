@@ -89,6 +89,10 @@ class Darknet(nn.Module):
                 if buffer.is_meta:
                     setattr(module, name, torch.empty(buffer.shape, dtype=torch.float32))
 
+    def place(self, device: torch.device) -> None:
+        """Move to a device, in the channels-last layout that its fast kernels want."""
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
     def reset(self) -> None:
         """Clear the state of recurrent layers."""
         for layer in self.layers:

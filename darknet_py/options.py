@@ -59,7 +59,7 @@ def checked_size(size: object) -> tuple[int, int] | None:
         else:
             sides = [
                 operator.index(side) for side in (size if hasattr(size, "__iter__") else [size])
-            ]  # type: ignore[arg-type,attr-defined]
+            ]
     except (TypeError, ValueError):
         sides = []
     if len(sides) not in (1, 2) or min(sides) < 1:

@@ -1,7 +1,7 @@
 """Stream a network's arrays from and to a weights file. Both walk the same list."""
 
 from collections.abc import Iterable, Sequence
-from typing import BinaryIO
+from io import BufferedIOBase
 
 import torch
 from torch import Tensor
@@ -25,13 +25,13 @@ def _in_file_order(array: Array, net: Darknet) -> Tensor:
     return values.T if array.transposable and net.header.transposed else values
 
 
-def read_layer(net: Darknet, layer: Layer, stream: BinaryIO, name: str) -> None:
+def read_layer(net: Darknet, layer: Layer, stream: BufferedIOBase, name: str) -> None:
     """Read straight into the layer's tensors; only a transposed array needs a buffer."""
     where = f"{name}: layer {layer.index} [{layer.kind}]"
     for array in stored(layer):
         target = _in_file_order(array, net)
         buffer = target if target.is_contiguous() else torch.empty(target.shape, dtype=target.dtype)
-        if stream.readinto(buffer.numpy().data.cast("B")) != buffer.nbytes:  # type: ignore[attr-defined]
+        if stream.readinto(buffer.numpy().data.cast("B")) != buffer.nbytes:
             raise DarknetError(f"{where}: the file was cut short while it was read; try again")
         if fault := array_fault(array.name, buffer):
             raise DarknetError(f"{where} has {fault}: training diverged; use an earlier checkpoint")

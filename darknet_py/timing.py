@@ -49,7 +49,7 @@ def survey(
     picture: StrPath | None = None,
     seconds: float = 4,
 ) -> list[dict[str, Any]]:
-    """A row for each engine and precision, or for the given ones. A row that cannot run says why."""
+    """A row for each engine and precision, or the given ones. One that cannot run says why."""
     path = picture or bundled("qr.jpg")
     image, config = read_image(path), Config.read(files.cfg)
     net = Darknet.load(config, files.weights, files.dialect, base.size)  # a bad file fails here

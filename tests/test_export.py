@@ -74,7 +74,8 @@ def test_every_layer_exports(path, dpy):
 @needs_shared
 @pytest.mark.parametrize(
     "name",
-    "pjreddie-yolov1 pjreddie-yolov2 pjreddie-yolov3 alexeyab-yolov4 alexeyab-yolov7-tiny pjreddie-darknet19".split(),
+    [f"pjreddie-{name}" for name in ("yolov1", "yolov2", "yolov3", "darknet19")]
+    + ["alexeyab-yolov4", "alexeyab-yolov7-tiny"],
 )
 def test_stock_models(name, dpy, tmp_path):
     case = reference_cases()[name]

@@ -127,7 +127,8 @@ def test_an_interrupted_write_changes_nothing():
 
 
 def test_a_kill_while_caching_leaves_nothing_to_trust(home):
-    script = "import os, darknet_py; os.replace = lambda *_: os.kill(os.getpid(), 9); darknet_py.Detector('qr', device='cpu')"
+    script = "import os, darknet_py; os.replace = lambda *_: os.kill(os.getpid(), 9)\n"
+    script += "darknet_py.Detector('qr', device='cpu')"
     assert python("-c", script).returncode == -9
     (left,) = (home / "cache").iterdir()
     os.utime(left, (0, 0))

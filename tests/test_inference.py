@@ -137,7 +137,7 @@ def test_each_box_holds_a_code_that_reads(qr):
     image, reader = cv2.imread(str(QR_PICTURE)), cv2.QRCodeDetector()
     boxes = (qr(image).xyxy + [-15, -15, 15, 15]).clip(0).astype(int)
     crops = (cv2.resize(image[y1:y2, x1:x2], None, fx=2, fy=2) for x1, y1, x2, y2 in boxes)
-    assert "dpy detect" in {reader.detectAndDecode(crop)[0] for crop in crops}
+    assert "any cfg, any weights" in {reader.detectAndDecode(crop)[0] for crop in crops}
 
 
 @pytest.mark.parametrize("mode", ["letterbox", "crop"])

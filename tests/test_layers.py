@@ -178,9 +178,8 @@ def test_l2norm_of_zeros_is_zero():
 
 
 def test_alexeyab_shortcut_between_sizes_adds_by_flat_index():
-    net, x, y = run("empty", "maxpool size=2 stride=2", "shortcut from=0")
-    pooled = net.layer_outputs(torch.from_numpy(x[None]))[1][0].numpy()
-    close(y, pooled + x.ravel()[: pooled.size].reshape(pooled.shape))
+    _, x, y = run("upsample", "maxpool size=2 stride=2", "shortcut from=0")
+    close(y, x + x.repeat(2, 1).repeat(2, 2).ravel()[: x.size].reshape(x.shape))
 
 
 def test_conv_lstm_bottleneck():

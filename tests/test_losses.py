@@ -13,14 +13,17 @@ from darknet_py.training.losses import YoloLoss, overlap
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
 
-NET = "width=24 height=16 channels=3 batch=4 subdivisions=2 learning_rate=.002 decay=.01 max_batches=9"
+NET = (
+    "width=24 height=16 channels=3 batch=4 subdivisions=2 "
+    "learning_rate=.002 decay=.01 max_batches=9"
+)
 TRUNK = conv(6, more="stride=2"), "maxpool size=2 stride=2", conv(5, more="learning_rate=2")
-YOLO = "yolo anchors=3,4,8,6,14,11 num=3 classes=3 ignore_thresh=.3 max=8"
-REGION = "region anchors=1,1,3,2 num=2 classes=3 max=30 thresh=.3 object_scale=5 coord_scale=2"
+YOLO = "yolo anchors=3,4,8,6,14,11 num=3 classes=3 ignore_thresh=.3"
+REGION = "region anchors=1,1,3,2 num=2 classes=3 thresh=.3 object_scale=5 coord_scale=2"
 DETECTION = "detection side=2 num=2 classes=3 coords=4 noobject_scale=.5 coord_scale=5"
 HEADS = {
     "yolo": [
-        conv(16, 1, activation="linear"),
+        conv(16, 3, activation="linear"),  # at size 1, Darknet overwrites the route's gradient
         f"{YOLO} mask=1,2",
         "route layers=2",
         conv(8, 1, activation="linear"),
@@ -36,7 +39,7 @@ HEADS = {
 
 def darknet_truths(truths, head):
     if head.kind != "detection":
-        rows = np.zeros((len(truths), head.section.integer("max", 0), 5), np.float32)
+        rows = np.zeros((len(truths), 90 if head.kind == "yolo" else 30, 5), np.float32)
         rows[:, : truths.shape[1]] = np.roll(truths, -1, 2)
         return rows
     cells = np.zeros((len(truths), 2, 2, 8), np.float32)

@@ -136,7 +136,7 @@ def test_names_data_and_lists(name, dpy, tmp_path):
             "q.names": "qr code\n",
             "v.txt": "images\\a.png\n",
             "q.data": "classes=1\nvalid=v.txt\nnames=q.names\n",
-            "images/a.txt": "0 0.21 0.7 0.2 0.26\n",
+            "images/a.txt": "0 0.21 0.61 0.19 0.29\n",
         }
         for file, text in files.items():
             (folder / file).write_bytes(spell(text).encode())

@@ -110,6 +110,7 @@ def random_section(rng, count):
         pick(*sorted(IN_SHORTCUTS.keys() - {"stair"})),
         rng.integers(max(count, 1)),
     )
+    weighting = pick("none", "per_channel")
     return pick(
         conv(
             pick(4, 8, 64),
@@ -122,7 +123,7 @@ def random_section(rng, count):
         f"local_avgpool size={pick(2, 3)} stride={pick(1, 2)}",
         f"upsample stride={pick(2, -2)}",
         f"route layers=-1,{earlier} groups={pick(1, 2)}",
-        f"shortcut from={earlier} activation={activation} weights_type={pick('none', 'per_channel')}",
+        f"shortcut from={earlier} activation={activation} weights_type={weighting}",
         f"sam from={earlier}",
         f"{pick('reorg', 'reorg3d')} stride=2 reverse={pick(0, 1)}",
         pick("batchnorm", "dropout", "lrn size=3", "activation activation=tanh"),

@@ -18,12 +18,16 @@ from darknet_py.parity.seeded import seeded_input
 pytestmark = [needs_shared, pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")]
 CASES = reference_cases()
 MODELS = sorted(path.name for path in (SHARED / "models").glob("*"))
-FAMILIES = """pjreddie-yolov1-tiny pjreddie-yolov2 pjreddie-yolov3 pjreddie-yolov3-spp alexeyab-yolov4
+FAMILIES = """
+    pjreddie-yolov1-tiny pjreddie-yolov2 pjreddie-yolov3 pjreddie-yolov3-spp alexeyab-yolov4
     alexeyab-yolov4-csp alexeyab-yolov7-tiny alexeyab-yolo9000 alexeyab-Gaussian_yolov3_BDD
-    alexeyab-enet-coco pjreddie-resnet18 pjreddie-resnext50 pjreddie-densenet201 pjreddie-darknet9000
-    pjreddie-alexnet pjreddie-go""".split()
-UNRECORDED = """resnet50 resnet101 resnet152 resnext152-32x4d rnn rnn.train gru lstm.train crnn.train
-    darknet53_448_xnor tiny-yolo_xnor yolov3-tiny_xnor yolov1-xyolo.test yolov4-tiny_contrastive""".split()
+    alexeyab-enet-coco pjreddie-resnet18 pjreddie-resnext50 pjreddie-densenet201
+    pjreddie-darknet9000 pjreddie-alexnet pjreddie-go
+""".split()
+UNRECORDED = """
+    resnet50 resnet101 resnet152 resnext152-32x4d rnn rnn.train gru lstm.train crnn.train
+    darknet53_448_xnor tiny-yolo_xnor yolov3-tiny_xnor yolov1-xyolo.test yolov4-tiny_contrastive
+""".split()
 
 
 def test_every_recording_is_here():

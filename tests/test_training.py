@@ -32,7 +32,10 @@ from darknet_py.summary import summarize
 from darknet_py.training import step, trainer
 from darknet_py.training.batches import Batches
 
-NET = "width=32 height=32 channels=3 batch=8 subdivisions=2 learning_rate=.01 burn_in=10 max_batches=20"
+NET = (
+    "width=32 height=32 channels=3 batch=8 subdivisions=2 "
+    "learning_rate=.01 burn_in=10 max_batches=20"
+)
 BODY = (
     conv(8, more=f"{BN} stride=2"),
     conv(16, more=f"{BN} stride=2"),
@@ -214,8 +217,9 @@ def test_labels_follow_the_augmented_picture(options, dialect):
 def test_two_processes_end_with_the_weights_of_one(dpy):
     Path("t.cfg").write_text(cfg_text(*BODY, *HEAD, net=NET.replace("=20", "=12")))
     Path("each.py").write_text(
-        "import os; from darknet_py.training.trainer import Plan, train; from darknet_py.options import Options\n"
-        "train(Plan('set/s.data', 't.cfg', options=Options(device='cpu'))).save('rank' + os.environ['RANK'])\n"
+        "import os; from darknet_py.training.trainer import Options, Plan, train\n"
+        "net = train(Plan('set/s.data', 't.cfg', options=Options(device='cpu')))\n"
+        "net.save('rank' + os.environ['RANK'])\n"
     )
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

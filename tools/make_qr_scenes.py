@@ -139,7 +139,7 @@ def photograph(rng: Rng, scene: np.ndarray) -> np.ndarray:
     scene = scene * (1 + rng.uniform(0, 0.2) * clouds(rng, width, height, 200))[:, :, None]
     scene = cv2.GaussianBlur(scene, (0, 0), rng.uniform(0.1, 1.1))
     scene += rng.standard_normal(scene.shape, np.float32) * rng.uniform(0, 7)
-    return scene.clip(0, 255).astype(np.uint8)
+    return np.asarray(scene.clip(0, 255), np.uint8)
 
 
 def make_scene(rng: Rng, photo: str | None) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="a picture (default: seeded noise), a dump to compare with in place of Darknet, or two dumps",
+        help="a picture (default: seeded noise), a dump to take Darknet's place, or two dumps",
     )
     parser.add_argument("--darknet", metavar="LIB", help="libdarknet.so (default: Debian's)")
     parser.add_argument(

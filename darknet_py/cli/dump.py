@@ -39,14 +39,19 @@ def open_subject(
     config, size = Config.read(cfg), args.size
     if library:
         library.check_reads(config)
-    if args.dialect == "auto" and (library or (dump and dump.dialect != "auto")):
-        dialect = library.dialect.name if library else dump.dialect  # type: ignore[union-attr]
+    if args.dialect == "auto" and library:
+        dialect = library.dialect.name
+    elif args.dialect == "auto" and dump and dump.dialect != "auto":
+        dialect = dump.dialect
     given = dump.input if dump and dump.input is not None else image
     if dump and dump.input is not None and dump.input.ndim == 4:
         size = size or (dump.input.shape[3], dump.input.shape[2])
     options = shared.options(args, dialect=dialect, size=size)
     subject = Subject.open(config, weights, options, given, args.layers, args.seed)
-    tell(f"{cfg}: {subject.describe()}" + (f", against {library.path}" if library else ""))
+    tell(
+        f"{config.source.name}: {subject.describe()}"
+        + (f", against {library.path}" if library else "")
+    )
     return subject
 
 

@@ -78,7 +78,8 @@ def _coco(args: shared.Args, detector: "Detector", images: Sequence[str]) -> Non
     for image in images:  # a picture that the annotations lack should fail before the long part
         numbering.image_id(image)
     results = numbering.results(detect_all(detector, images, Request(coco.FLOOR, args.nms)))
-    lines, facts = [], {"images": len(images), "detections": len(results)}
+    lines = []
+    facts: dict[str, object] = {"images": len(images), "detections": len(results)}
     if args.coco_results:
         write_bytes(args.coco_results, json.dumps(results).encode())
         lines.append(f"wrote {len(results)} detections to {args.coco_results}")
@@ -90,5 +91,5 @@ def _coco(args: shared.Args, detector: "Detector", images: Sequence[str]) -> Non
             for name, value in metrics.items()
         ]
         lines += [*table(["metric", "%"], rows), "", f"{definition}, on {len(images)} images."]
-        facts = {**facts, "definition": definition, **metrics}  # type: ignore[dict-item]
+        facts = {**facts, "definition": definition, **metrics}
     shared.report(args, facts, "\n".join(lines))

@@ -22,7 +22,7 @@ def guarded(command: Callable[[], int]) -> int:
     with warnings.catch_warnings(), _as_a_process():
         warnings.simplefilter("ignore")
         warnings.simplefilter("default", DarknetWarning)
-        warnings.showwarning = lambda message, *_, **__: tell(f"dpy: warning: {message}")
+        warnings.showwarning = _show_warning
         try:
             return command()
         except SystemExit as request:  # --help and --version
@@ -40,6 +40,13 @@ def guarded(command: Callable[[], int]) -> int:
             for line in lines:
                 tell(f"dpy: {line}")
             return 2 if isinstance(error, UsageError) else 1
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], *_: object, **__: object
+) -> None:
+    if issubclass(category, DarknetWarning):  # libraries turn their own back on
+        tell(f"dpy: warning: {message}")
 
 
 def _explain(error: Exception) -> list[str]:

@@ -48,7 +48,7 @@ class Model:
         return self
 
     def setInputScale(self, scale: Any) -> Self:
-        self._input.scalefactor = (scale,) * 4 if np.isscalar(scale) else scale
+        self._input.scalefactor = scale if np.ndim(scale) else (scale,) * 4
         return self
 
     def setInputMean(self, mean: Any) -> Self:
@@ -142,7 +142,7 @@ class DetectionModel(Model):
         for group in np.unique(groups):
             (members,) = np.nonzero(groups == group)
             survivors = cv2.dnn.NMSBoxes(
-                boxes[members], scores[members], confThreshold, nmsThreshold
-            )  # type: ignore[arg-type]
+                boxes[members].tolist(), scores[members].tolist(), confThreshold, nmsThreshold
+            )
             kept += members[list(survivors)].tolist()
         return (class_ids[kept], scores[kept], boxes[kept]) if kept else ((), (), ())

@@ -52,7 +52,7 @@ HEADS = {
 
 
 def with_defaults(config: Config) -> Config:
-    changes = {}
+    changes: dict[tuple[int, str], object] = {}
     for section in config.sections:
         kind = kind_of(section)
         # OpenCV refused these, so they keep Darknet's meaning.

@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
@@ -65,13 +66,13 @@ def _key(config: Config, files: Sequence[Source], recipe: object) -> str:
     digest = xxh3_128(repr((_code_digest(), recipe, config.lines)).encode())
     for source in [*files, *map(Source.of, trees)]:
         with source.open() as stream:
-            digest.update(hashlib.file_digest(stream, xxh3_128).digest())  # type: ignore[arg-type]
+            digest.update(hashlib.file_digest(stream, xxh3_128).digest())
     return digest.hexdigest()
 
 
-def _checksum(stream: BinaryIO, size: int, name: str) -> bytes:
+def _checksum(stream: BufferedIOBase, size: int, name: str) -> bytes:
     digest, piece = xxh3_128(name.encode()), memoryview(bytearray(1 << 18))
-    while size and (count := stream.readinto(piece[:size])):  # type: ignore[attr-defined]
+    while size and (count := stream.readinto(piece[:size])):
         digest.update(piece[:count])
         size -= count
     return digest.digest()

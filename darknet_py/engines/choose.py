@@ -9,6 +9,7 @@ from darknet_py.engines.base import Engine, Taps
 from darknet_py.errors import DarknetError, warn
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
+from darknet_py.formats.weights import WeightsFile
 from darknet_py.options import Options
 
 
@@ -34,6 +35,8 @@ def open_engine(config: Config, weights: Source, options: Options, taps: Taps = 
     if installed and device == "cpu" and options.engine != "torch":
         from darknet_py.engines.openvino_engine import OpenVinoEngine
 
+        with weights.open() as stream:  # refuse a wrong file before gigabytes of it are hashed
+            WeightsFile.inspect(weights, stream)
         try:
             return OpenVinoEngine.open(config, weights, options, taps)
         except UnsupportedError as error:

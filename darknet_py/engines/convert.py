@@ -56,5 +56,5 @@ def compile_network(
 def to_openvino(graph: Graph, example: np.ndarray) -> ov.Model:
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # sizes become constants, which is the intent
-        traced = torch.jit.trace(graph, torch.from_numpy(example), check_trace=False)  # type: ignore[no-untyped-call]
+        traced = torch.jit.trace(graph, torch.from_numpy(example), check_trace=False)
         return ov.convert_model(traced, input=[(list(example.shape), ov.Type.f32)])

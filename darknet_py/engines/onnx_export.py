@@ -89,7 +89,7 @@ class WithNms(Plain):
 
         passing = (scores > self.threshold).float()
         start = torch.zeros((), dtype=torch.int64), passing, torch.zeros_like(passing)
-        _, _, kept = torch.while_loop(unfinished, keep_best, start)  # type: ignore[no-untyped-call]
+        _, _, kept = torch.while_loop(unfinished, keep_best, start)
         scores, order = (scores * kept).topk(min(self.limit, len(ranks)))
         real = scores > 0
         boxes = torch.where(real[..., None], boxes.gather(1, order[..., None].expand(-1, -1, 4)), 0)

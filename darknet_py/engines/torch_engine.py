@@ -84,8 +84,8 @@ class TorchEngine(Engine):
         if options.threads:
             torch.set_num_threads(options.threads)
         self.dtype = DTYPES[options.precision]
-        self.graph = Graph(net, taps).to(self.place)
-        self.graph.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.graph = Graph(net, taps)
+        net.place(self.place)
         for layer in net.layers:
             if not isinstance(layer, Head):
                 layer.to(self.dtype)
@@ -178,7 +178,7 @@ class DeviceLane(Lane):
     def _capture(self, x: Tensor) -> tuple[torch.cuda.CUDAGraph, list[Tensor]]:
         """Record the kernels once, so that a run costs one launch instead of hundreds."""
         with true_float32():
-            side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+            side = torch.cuda.Stream()
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 for _ in range(3):  # cuDNN chooses its kernels, which it cannot do in a recording

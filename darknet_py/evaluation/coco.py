@@ -80,7 +80,7 @@ class Annotations:
             self._truth = faster_coco_eval.COCO(content)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DarknetError(
-                f"{path}: is not a COCO instances file ({type(error).__name__}: {first_line(error)})"
+                f"{path}: is not a COCO instances file ({first_line(error)})"
             ) from error
         if all(name in by_name for name in names):
             ids = [by_name[name] for name in names]

@@ -21,9 +21,9 @@ def data_file(source: StrPath) -> DataFile | None:
 
 def list_images(source: StrPath | DataFile, key: str) -> list[str]:
     """The pictures of `source`; of a .data file, those under `key`."""
-    data = source if isinstance(source, DataFile) else data_file(source)
-    if data is None:
-        return image_files(source)  # type: ignore[arg-type]
+    data = source if isinstance(source, DataFile) else data_file(source) or source
+    if not isinstance(data, DataFile):
+        return image_files(data)
     place = data.path(key)
     images = image_files(place) if os.path.isdir(place) else data.images(key)
     if not images:

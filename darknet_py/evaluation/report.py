@@ -92,51 +92,44 @@ class Report:
             shares = (f"{rates[key]:.3f}" for key in ("precision", "recall", "f1"))
             return [printable(name), f"{100 * ap:.2f}", *counts, *shares]
 
-        rows = [row(score.name, score.ap, [score]) for score in self.classes]
+        rows, rules = [row(s.name, s.ap, [s]) for s in self.classes], self.definition
         header = ["class", "AP", "labels", "TP", "FP", "precision", "recall", "F1"]
         *lines, total = table(header, [*rows, row("all", self.map, self.classes)])
-        return "\n".join(
-            [
-                *lines,
-                "-" * len(total),
-                total,
-                "",
-                f"mAP@{self.definition.iou:.2f} = {100 * self.map:.2f}% on {self.images} images",
-                f"{self.definition}.",
-                f"TP, FP, precision, recall and F1 count scores above {self.definition.threshold:g}.",
-            ]
-        )
+        lines += [
+            "-" * len(total),
+            total,
+            "",
+            f"mAP@{rules.iou:.2f} = {100 * self.map:.2f}% on {self.images} images",
+            f"{rules}.",
+            f"TP, FP, precision, recall and F1 count scores above {rules.threshold:g}.",
+        ]
+        return "\n".join(lines)
 
     def darknet_text(self) -> str:
         """The lines of `darknet detector map`."""
         rates, rules = _rates(self.classes), self.definition
         start = f" for conf_thresh = {rules.threshold:1.2f},"
         detections = sum(score.detections for score in self.classes)
-        return "\n".join(
-            [
-                f" detections_count = {detections}, unique_truth_count = {rates['truths']}  ",
-                *(
-                    f"class_id = {s.class_id}, name = {printable(s.name)}, ap = {100 * s.ap:2.2f}%   "
-                    f"\t (TP = {s.tp}, FP = {s.fp}) "
-                    for s in self.classes
-                ),
-                "",
-                "{} precision = {precision:1.2f}, recall = {recall:1.2f}, F1-score = {f1:1.2f} ".format(
-                    start, **rates
-                ),
-                "{} TP = {tp}, FP = {fp}, FN = {fn}, average IoU = {:2.2f} % ".format(
-                    start, 100 * rates["average_iou"], **rates
-                ),
-                "",
-                f" IoU threshold = {100 * rules.iou:2.0f} %, used "
-                + (
-                    f"{rules.points} Recall-points "
-                    if rules.points
-                    else "Area-Under-Curve for each unique Recall "
-                ),
-                f" mean average precision (mAP@{rules.iou:0.2f}) = {self.map:f}, or {100 * self.map:2.2f} % ",
-            ]
-        )
+        curve = "Area-Under-Curve for each unique Recall"
+        lines = [
+            f" detections_count = {detections}, unique_truth_count = {rates['truths']}  ",
+            *(
+                f"class_id = {s.class_id}, name = {printable(s.name)}, ap = {100 * s.ap:2.2f}%   "
+                f"\t (TP = {s.tp}, FP = {s.fp}) "
+                for s in self.classes
+            ),
+            "",
+            f"{start} precision = {rates['precision']:1.2f}, recall = {rates['recall']:1.2f}, "
+            f"F1-score = {rates['f1']:1.2f} ",
+            f"{start} TP = {rates['tp']}, FP = {rates['fp']}, FN = {rates['fn']}, "
+            f"average IoU = {100 * rates['average_iou']:2.2f} % ",
+            "",
+            f" IoU threshold = {100 * rules.iou:2.0f} %, "
+            f"used {f'{rules.points} Recall-points' if rules.points else curve} ",
+            f" mean average precision (mAP@{rules.iou:0.2f}) = {self.map:f}, "
+            f"or {100 * self.map:2.2f} % ",
+        ]
+        return "\n".join(lines)
 
     def plot(self, path: StrPath) -> None:
         """Every class's precision against recall, with the most labelled ones named."""

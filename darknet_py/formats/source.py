@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
 
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath, reading
@@ -59,7 +58,7 @@ class Source:
         return self.path.parent if self.path else Path()
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
+    def open(self) -> Iterator[io.BufferedIOBase]:
         if self.data is not None:
             yield io.BytesIO(self.data)
         else:

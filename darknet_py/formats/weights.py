@@ -3,7 +3,7 @@
 import os
 import struct
 from dataclasses import dataclass
-from typing import BinaryIO
+from io import BufferedIOBase
 
 from darknet_py.errors import DarknetError
 from darknet_py.formats.source import WEIGHTS, Source
@@ -41,7 +41,7 @@ class WeightsFile:
     headers: tuple[Header, ...]  # the reading that its version implies comes first
 
     @classmethod
-    def inspect(cls, source: Source, stream: BinaryIO) -> "WeightsFile":
+    def inspect(cls, source: Source, stream: BufferedIOBase) -> "WeightsFile":
         head = stream.read(4096)
         source.check(head, WEIGHTS)
         if len(head) < 16:
@@ -53,7 +53,7 @@ class WeightsFile:
         if not all(0 <= part < 1 << 16 for part in (major, minor, revision)):
             kind = "text" if head.isascii() else "some other kind of file"
             raise DarknetError(
-                f"{source.name}: is {kind}, not {WEIGHTS} (it has no version header); check the path"
+                f"{source.name}: is {kind}, not {WEIGHTS} (no version header); check the path"
             )
         wide = 10 * major + minor >= 2 and major < 1000 and minor < 1000
         sizes = [20 if wide and len(head) >= 20 else 16]

@@ -53,7 +53,7 @@ class Detections:
     @property
     def xywhn(self) -> NDArray[np.float32]:
         """Centre and size as fractions of the picture, as in Darknet's label files."""
-        return boxes.centres(self.xyxy) / np.array([self.width, self.height] * 2, np.float32)
+        return np.asarray(boxes.centres(self.xyxy) / ([self.width, self.height] * 2), np.float32)
 
     def to_dict(self) -> dict[str, Any]:
         """One line of `dpy detect --json`."""

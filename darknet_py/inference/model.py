@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -19,7 +20,7 @@ from darknet_py.inference.pipeline import chunks, ordered_map
 from darknet_py.media.images import Image
 from darknet_py.media.opencv import cv2
 from darknet_py.media.sources import Frame, Run
-from darknet_py.options import Options
+from darknet_py.options import Options, checked_size
 
 R = TypeVar("R")
 Loaded = list[tuple[Frame, Image]]
@@ -48,8 +49,16 @@ class Model:
     ) -> None:
         """Give a model's name, or a cfg and its weights, each a path or the file's bytes."""
         options = Options(
-            dialect, resize, size, engine, device, precision, calibrate, threads, batch
-        )  # type: ignore[arg-type]
+            dialect,
+            resize,
+            checked_size(size),
+            engine,
+            device,
+            precision,
+            calibrate,
+            threads,
+            batch,
+        )
         if weights is None and model is None and isinstance(cfg, str) and not _looks_like_path(cfg):
             model, cfg = cfg, None
         files = zoo.resolve(model, cfg, weights, dialect)
@@ -134,7 +143,7 @@ class Model:
             many = run.is_bulk
             workers = 1 if run.is_live or run.count == 1 else self.engine.workers(many)
             batches = chunks(run.frames, self.engine.batch if many else 1)
-            for outcomes in ordered_map(lambda b, many=many: work(b, many), batches, workers):  # type: ignore[misc]
+            for outcomes in ordered_map(partial(work, many=many), batches, workers):
                 for outcome in outcomes:
                     if not isinstance(outcome, DarknetError):
                         yield outcome

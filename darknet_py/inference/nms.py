@@ -27,7 +27,8 @@ def suppress(
             kept = order[_survivors(xyxy[order], class_id[order], threshold, beta)]
     else:
         kept = np.arange(len(scores))
-    return kept[np.argsort(-scores[kept], kind="stable")]
+    best_first: np.ndarray = kept[np.argsort(-scores[kept], kind="stable")]
+    return best_first
 
 
 def _survivors(

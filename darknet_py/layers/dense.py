@@ -78,8 +78,8 @@ class Convolutional(Layer):
         return [*rest, kernel]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.block(x)
-        return self.blur(x) if self.blur else x
+        y: Tensor = self.block(x)
+        return self.blur.forward(y) if self.blur else y
 
 
 def _is_read_later(site: Site) -> bool:

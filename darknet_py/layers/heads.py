@@ -112,7 +112,7 @@ class AnchorHead(Head):
 
     def rows(self, x: Tensor) -> Tensor:
         """(N, C, H, W) as (N, H, W, anchors, entries + classes)."""
-        return x.permute(0, 2, 3, 1).unflatten(3, (self.num, self.entries + self.classes))
+        return torch.unflatten(x.permute(0, 2, 3, 1), 3, (self.num, self.entries + self.classes))
 
     def activate(self, rows: Tensor) -> list[Tensor]:
         """The parts of each row as they stand in Darknet's buffer."""

@@ -67,8 +67,8 @@ def _check_pixels(name: str, width: int, height: int) -> None:
 def as_image(picture: Any) -> Image:
     if isinstance(picture, np.ndarray):
         return _from_array(picture)
-    if isinstance(picture, str | os.PathLike | bytes | bytearray | memoryview):
-        return read_image(picture)  # type: ignore[arg-type]
+    if isinstance(picture, str | os.PathLike | bytes):
+        return read_image(picture)
     if isinstance(picture, cv2.UMat):
         return _from_array(picture.get())
     if hasattr(picture, "getexif"):

@@ -90,7 +90,7 @@ class Subject:
 
     def describe(self) -> str:
         weights = "seeded weights" if self.weights is None else self.weights
-        return f"dialect {self.net.dialect.name}, input {self.net.input_shape}, {weights}, engine torch"
+        return f"dialect {self.net.dialect.name}, input {self.net.input_shape}, {weights}"
 
     def _dump(self, label: str, outputs: dict[int, np.ndarray]) -> Dump:
         kinds, heads = [layer.kind for layer in self.net.layers], [h.index for h in self.net.heads]

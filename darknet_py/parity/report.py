@@ -33,8 +33,8 @@ class Comparison:
         cls, found: Dump, expected: Dump, layers: Sequence[int] = (), tolerance: float = TOLERANCE
     ) -> "Comparison":
         both = f"{found.label} and {expected.label}"
-        known = found.input is not None and expected.input is not None
-        if known and worst_error(found.input, expected.input) > tolerance:  # type: ignore[arg-type]
+        x, y = found.input, expected.input
+        if x is not None and y is not None and worst_error(x, y) > max(tolerance, TOLERANCE):
             raise DarknetError(
                 f"{both} were made from different inputs; use one's 'input' for both"
             )

@@ -36,7 +36,7 @@ def make_lively(net: Darknet, seed: int = 0) -> Darknet:
             filters not in scaled
             and (rms := product(x, filters.weight, None).square().mean().sqrt()) > 0
         ):
-            filters.weight /= rms
+            filters.weight.div_(rms)
             scaled.add(filters)
 
     modules = [module for module in net.modules() if isinstance(module, Filters)]

@@ -1,7 +1,9 @@
 """Anchors by k-means, with 1 - IoU as the distance."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -70,11 +72,11 @@ def anchors_for(data: StrPath, layout: Layout, count: int | None = None, seed: i
     """Anchors for the training pictures of a .data file, a list or a folder."""
     dataset = DataSet.read(list_images(data, "train"), None)
 
-    def extent(path: str) -> np.ndarray:  # of the whole picture inside the input
+    def extent(path: str) -> Any:  # of the whole picture inside the input
         shape = np.array(read_image(path).shape[1::-1])
-        return shape * (layout.size / shape).min()  # type: ignore[no-any-return]
+        return shape * (layout.size / shape).min()
 
-    extents = (
+    extents: Iterable[Any] = (
         ordered_map(extent, dataset.images, usable_cores())
         if layout.letterbox
         else repeat(layout.size)

@@ -85,7 +85,7 @@ class Batches:
 
     def _sample(self, size: Size, mixed: bool, rng: np.random.Generator) -> Sample:
         def pick() -> Sample:
-            index = rng.integers(len(self.dataset.images))
+            index = int(rng.integers(len(self.dataset.images)))
             return self._read(self.dataset.images[index]), self.dataset.labels[index]
 
         return self.augmenter.sample(pick, size, mixed, rng)

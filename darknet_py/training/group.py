@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -49,7 +49,7 @@ class Group:
         dist.broadcast_object_list(outcome)
         if isinstance(outcome[0], DarknetError):
             raise outcome[0]
-        return outcome[0]  # type: ignore[no-any-return]
+        return cast(T, outcome[0])
 
     def share_statistics(self, net: nn.Module) -> None:
         """Each process has seen other pictures; their batch-norm statistics are averaged."""

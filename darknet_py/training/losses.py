@@ -137,8 +137,8 @@ class YoloLoss:
         slot, class_id = positives.slot, positives.truth[:, 0].long()
         balance = x.new_tensor(self.balance or [1] * head.classes)[class_id, None]
 
-        aim = best[close, None] ** 2 if self.smooth_objectness else 1
-        d_object[close] = self.object_weight * (aim - objectness[close])
+        full = best[close, None] ** 2 if self.smooth_objectness else 1
+        d_object[close] = self.object_weight * (full - objectness[close])
         pushed = self.object_weight * balance[len(close) :] * (1 - objectness[assigned.slot])
         if self.smooth_objectness:
             writes = assigned.picked("amin") & (d_object[assigned.slot, 0] == 0)
@@ -192,7 +192,7 @@ class YoloLoss:
     def _ascent(self, predicted: Tensor, truth: Tensor, wh: Tensor) -> Tensor:
         """The overlap's gradient by the box, scaled as Darknet's is so that cfgs keep their
         meaning: twice the derivative for a size, and times exp() of its buffer value."""
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             box = predicted.clone().requires_grad_()
             (gradient,) = torch.autograd.grad(overlap(self.kind, box, truth).sum(), box)
         gradient[:, 2:] *= 2 if self.head.new_coords else 2 * wh.exp()

@@ -27,7 +27,7 @@ class HeadInputs(nn.Module):
 class Stepper:
     def __init__(self, net: Darknet, schedule: Schedule, group: Group) -> None:
         self.net, self.schedule, self.group = net, schedule, group
-        net.to(group.device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        net.place(group.device)
         self.losses = [LOSSES[head.kind](head) for head in net.heads]
         for module in net.modules():
             if isinstance(module, Norm) and group.device.type == "cpu":
@@ -58,7 +58,7 @@ class Stepper:
         ]
 
     def _parameters_by_layer(self) -> dict[Layer, dict[str, nn.Parameter]]:
-        owned, seen = {}, set()
+        owned, seen = {}, set[nn.Parameter]()
         for layer in self.net.layers:
             learned = {
                 n: p for n, p in layer.named_parameters() if p.requires_grad and p not in seen
@@ -68,7 +68,7 @@ class Stepper:
         return owned
 
     def _freeze(self, iteration: int) -> None:
-        """stopbackward=1 freezes a layer and all before it; a larger value, until that iteration."""
+        """stopbackward=1 freezes a layer and all before it; N does so until iteration N."""
         stops = (
             (layer.index, layer.section.integer("stopbackward", 0)) for layer in self.net.layers
         )

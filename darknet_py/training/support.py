@@ -27,7 +27,7 @@ def check_trainable(net: Darknet, written: Config) -> None:
     """`written` is the cfg with the keys of both forks still in it."""
     if not net.heads:
         raise DarknetError(
-            f"{written.source.name}: ends in [{net.last.kind}]; only detectors can be trained, with "
+            f"{written.source.name}: ends in [{net.last.kind}]; only detectors train, with "
             f"[{'], ['.join(LOSSES)}] heads"
         )
     for layer in net.layers:
@@ -48,5 +48,6 @@ def check_trainable(net: Darknet, written: Config) -> None:
         left_out |= dict.fromkeys(dropped + [key for key in LEFT_OUT if _is_on(section, key)])
     if left_out:
         warn(
-            f"{written.source.name}: training in the {net.dialect.name} dialect does not apply {', '.join(left_out)}"
+            f"{written.source.name}: training in the {net.dialect.name} dialect does not apply "
+            + ", ".join(left_out)
         )

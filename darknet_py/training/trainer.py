@@ -55,7 +55,7 @@ class Plan:
     map_epochs: float | None = None  # the same, in passes over the data
     resume: bool | None = None  # see choose_run
     count_from_seen: bool = False  # go on from the weights' own counter, as Darknet does
-    options: Options = Options()  # noqa: RUF009  (it is frozen)
+    options: Options = Options()
 
 
 def train(plan: Plan) -> Darknet:
@@ -133,7 +133,7 @@ class Trainer:
             digest.update(rows.tobytes())
         if plan.weights is not None:
             with Source.of(plan.weights).open() as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[arg-type]
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
         return digest.hexdigest()
 
     def _first_iteration(self) -> int:
@@ -181,7 +181,8 @@ class Trainer:
         first, last = history.iteration + 1, schedule.iterations
         every = self._map_interval()
         self._tell(
-            f"{self.run_files.stem}: dialect {self.net.dialect.name}, {len(self.dataset.images)} pictures, "
+            f"{self.run_files.stem}: dialect {self.net.dialect.name}, "
+            f"{len(self.dataset.images)} pictures, "
             f"batch {schedule.batch} on {group.size} x {group.device.type}; "
             + (f"resuming at iteration {first}" if first > 1 else self._start())
             + f"; writing to {self.run_files.folder}"
