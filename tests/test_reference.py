@@ -47,7 +47,7 @@ def test_layers_boxes_and_saved_bytes(name, tmp_path):
 
     if expected := case.meta.get("boxes"):
         net.reset()
-        boxes, scores = ([net(x) for x in inputs][-1][i][0].numpy() for i in (0, 1))
+        boxes, scores = (part[0].numpy() for part in [net(x) for x in inputs][-1])
         for *box, class_id, score in expected:
             gaps = np.abs(boxes - box) / (np.abs(box) + 1)
             assert np.maximum(gaps.max(1), np.abs(scores[:, int(class_id)] - score)).min() <= 1e-4

@@ -6,6 +6,7 @@ The cache is disposable, so any trouble with it only costs time.
 
 import hashlib
 import json
+import mmap
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -32,6 +33,11 @@ ABANDONED_SECONDS = 3600
 class Entry(NamedTuple):
     facts: dict[str, Any]
     blob: np.ndarray  # bytes
+
+    def drop_pages(self) -> None:
+        """Give back a mapped blob's memory. What is used again comes back from the file."""
+        if isinstance(mapping := self.blob.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def fetch(

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class OpenVinoEngine(Engine):
         super().__init__(Spec(**entry.facts))
         self.batch = options.batch or 1
         self.threads = options.threads or usable_cores()
-        self._blob, self._precision = entry.blob, options.precision
+        self._entry, self._precision = entry, options.precision
         self._pools: dict[int, LanePool] = {}
         self._lock = threading.Lock()
 
@@ -68,11 +69,14 @@ class OpenVinoEngine(Engine):
         with self._lock:
             if streams not in self._pools:
                 model = core().import_model(
-                    ov.Tensor(self._blob, shared_memory=True),
+                    ov.Tensor(self._entry.blob, shared_memory=True),
                     "CPU",
                     settings(self._precision, self.threads, streams),
                 )
-                self._pools[streams] = LanePool(lambda: Request(model, self._blob), streams + 1)
+                self._entry.drop_pages()  # most layers have just copied their weights
+                self._pools[streams] = LanePool(
+                    partial(Request, model, self._entry.blob), streams + 1
+                )
             return self._pools[streams]
 
 

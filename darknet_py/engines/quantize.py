@@ -31,7 +31,7 @@ def quantize(model: ov.Model, samples: Sequence[str], mode: str) -> ov.Model:
         nncf.Dataset(chosen, load),
         subset_size=len(chosen),
         preset=nncf.QuantizationPreset.MIXED,
-        ignored_scope=nncf.IgnoredScope(names=_decoding(model), validate=False),
+        ignored_scope=nncf.Scope(names=_decoding(model), validate=False),
     )
 
 

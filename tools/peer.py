@@ -1,0 +1,102 @@
+"""One peer of tools/benchmark.py, in a process of its own, which may have another OpenCV.
+
+    peer.py KIND CFG WEIGHTS WxH PICTURE [FILE]
+
+It loads the model, then answers each line on stdin, a number of seconds, with a median time.
+The kinds 'script' and 'video' are instead whole OpenCV jobs, which run once.
+"""
+
+import ctypes
+import json
+import os
+import runpy
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+THRESHOLD, NMS = 0.25, 0.45
+kind, cfg, weights, sides, picture, *rest = sys.argv[1:]
+width, height = map(int, sides.split("x"))
+
+
+def opencv_model(dnn: Any = cv2.dnn) -> Any:
+    model = dnn.DetectionModel(dnn.readNetFromDarknet(cfg, weights))
+    model.setInputParams(1 / 255, (width, height), swapRB=True)
+    return model
+
+
+def blob(image: np.ndarray) -> np.ndarray:
+    return cv2.dnn.blobFromImage(image, 1 / 255, (width, height), swapRB=True)
+
+
+def onnx_runtime(image: np.ndarray) -> Callable[[], Any]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(rest[0], providers=["CPUExecutionProvider"])
+
+    def detect() -> Any:
+        boxes, scores = (output[0] for output in session.run(None, {"images": blob(image)}))
+        rows, classes = np.divmod(np.flatnonzero(scores > THRESHOLD), scores.shape[1])
+        rects = np.hstack([boxes[rows, :2] - boxes[rows, 2:] / 2, boxes[rows, 2:]]).tolist()
+        return cv2.dnn.NMSBoxesBatched(
+            rects, scores[rows, classes].tolist(), classes.tolist(), THRESHOLD, NMS
+        )
+
+    return detect
+
+
+def darknet(image: np.ndarray) -> Callable[[], Any]:
+    """The forward pass alone, which flatters it."""
+    child = runpy.run_path(str(Path(__file__).parent.parent / "darknet_py/parity/child.py"))
+    net, x = child["Network"](ctypes.CDLL(rest[0]), cfg.encode(), weights.encode()), blob(image)
+    return lambda: net.predict(x, 1)
+
+
+def serve(image: np.ndarray) -> None:
+    answers = os.fdopen(os.dup(1), "w", 1)
+    os.dup2(2, 1)  # Darknet prints
+    if kind in ("opencv", "drop-in"):
+        model = opencv_model(import_module("darknet_py.dnn") if kind == "drop-in" else cv2.dnn)
+
+        def work() -> Any:
+            return model.detect(image, THRESHOLD, NMS)
+    else:
+        work = {"onnxruntime": onnx_runtime, "darknet": darknet}[kind](image)
+    work()
+    print(0, file=answers)
+    for line in sys.stdin:
+        times: list[float] = []
+        while sum(times) < float(line):
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+        print(statistics.median(times), file=answers)
+
+
+def script(image: np.ndarray) -> None:
+    for class_id, score, box in zip(*opencv_model().detect(image, THRESHOLD, NMS), strict=True):
+        print(class_id, score, box)
+        cv2.rectangle(image, box, (0, 255, 0), 2)
+    cv2.imwrite(rest[0], image)
+
+
+def video() -> None:
+    model, capture = opencv_model(), cv2.VideoCapture(picture)
+    with open(rest[0], "w", 1) as lines:
+        while (shot := capture.read())[0]:
+            found = model.detect(shot[1], THRESHOLD, NMS)
+            print(json.dumps([np.asarray(part).tolist() for part in found]), file=lines)
+
+
+if kind == "video":
+    video()
+else:
+    (script if kind == "script" else serve)(np.asarray(cv2.imread(picture)))
