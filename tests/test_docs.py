@@ -1,0 +1,78 @@
+"""The examples in the README and docs/ run, in order, in a folder with the files they name."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from support import CLASSIFIER, QR_CFG, QR_PICTURE, QR_WEIGHTS, ROOT, save_pair, write_video
+
+from darknet_py import limits, zoo
+from darknet_py.training import template
+from tools import make_layer_docs, make_qr_scenes
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    for name in ("yolov3", "yolov4-tiny"):  # nothing is downloaded
+        monkeypatch.setitem(zoo.MODELS, name, zoo.MODELS["qr"])
+    monkeypatch.setattr(template, "LEAST_ITERATIONS", 3)
+    monkeypatch.setattr(template, "ITERATIONS_PER_CLASS", 3)
+    make_qr_scenes.write_scenes(tmp_path, 6, 0, None)
+    copies = {"my.cfg": QR_CFG, "my.weights": QR_WEIGHTS, "photo.jpg": QR_PICTURE}
+    for name, original in (copies | {"my.data": "qr.data", "my.names": "qr.names"}).items():
+        shutil.copy(original, name)
+    shutil.copytree("images", "photos")
+    save_pair(tmp_path, CLASSIFIER, "classifier")
+    write_video(tmp_path / "street.mp4", 8)
+    cv2.imwrite("large.jpg", np.tile(cv2.imread("photo.jpg"), (2, 2, 1)))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_examples_run(page, files, dpy):
+    names = {}
+    for language, code in EXAMPLE.findall(page.read_text("utf-8")):
+        if language == "sh":
+            for line in code.splitlines():
+                program, *words = shlex.split(line, comments=True)
+                done = dpy(*words)
+                assert (program, done.status) == ("dpy", 0), f"{line}: {done.err}"
+            continue
+        if "supervision" in code:
+            pytest.importorskip("trackers", reason="needs the supervision extra")
+        exec(code, names)
+    if "tracked" in names:
+        assert sorted(names["tracked"].tracker_id) == [0, 1, 2]
+        assert len(names["merged"]) >= 12
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\(([^)#:]+)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (page.parent / target).exists()
+        if heading:
+            titles = re.findall(
+                r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.MULTILINE
+            )
+            assert heading in [title.lower().replace(" ", "-").replace("'", "") for title in titles]
+
+
+def test_the_layer_page_is_the_registrys():
+    assert make_layer_docs.PAGE.read_text("utf-8") == make_layer_docs.page()
+
+
+def test_the_stated_limits_are_the_real_ones():
+    text = Path(ROOT, "docs/files.md").read_text("utf-8")
+    for name, value in vars(limits).items():
+        if name.isupper():
+            assert any(
+                form in text for form in (f"{value:,}", f"{value >> 20} MiB", f"{value >> 30} GiB")
+            )
