@@ -28,7 +28,8 @@ def bundled(name: str) -> Path:
 
 def locate(entry: str, *folders: Path) -> Path:
     """A path written inside a file: from the working directory, as in Darknet, then `folders`."""
-    spellings = [Path(os.path.expanduser(text)) for text in (entry, entry.replace("\\", "/"))]
+    texts = entry, entry.replace("\\", "/")
+    spellings = [Path(os.path.expanduser(t) if t.startswith("~/") else t) for t in texts]
     tries = (folder / spelling for folder in (Path(), *folders) for spelling in spellings)
     return next((path for path in tries if os.path.exists(path)), spellings[-1])
 

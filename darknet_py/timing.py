@@ -73,5 +73,5 @@ def survey(
             except DarknetError as error:
                 rows.append(row | {"skipped": str(error).split(";")[0]})
     if all("skipped" in row for row in rows):
-        raise DarknetError(rows[0]["skipped"])
+        raise DarknetError(next((r for r in rows if r["engine"] == "torch"), rows[0])["skipped"])
     return rows

@@ -158,3 +158,9 @@ def test_rate_policies(options, n, factor):
         cfg_text("empty", net=f"learning_rate=2 max_batches=100 {options}").encode()
     ).net
     assert Schedule(net).rate(n) == pytest.approx(2 * factor)
+
+
+def test_another_length_of_run_moves_the_schedule():
+    options = "learning_rate=1 burn_in=1000 max_batches=6000 policy=steps steps=4800 scales=.1"
+    schedule = Schedule(Config.read(cfg_text("empty", net=options).encode()).net, 60)
+    assert [schedule.rate(n) for n in (5, 10, 47, 48)] == pytest.approx([0.5**4, 1, 1, 0.1])

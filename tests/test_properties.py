@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import CASES, cfg_text, conv, lively
 
@@ -71,6 +71,7 @@ def parse_everything(data):
 
 @settings(max_examples=400)
 @given(texts)
+@example(b"~\0 found by fuzzing")
 def test_any_text_parses_or_is_refused(data):
     parse_everything(data)
 

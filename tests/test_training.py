@@ -102,7 +102,7 @@ def interrupt_at(monkeypatch, number, action):
     monkeypatch.setattr(step.Stepper, "__call__", stepping)
 
 
-@pytest.mark.parametrize("more", [[], ["--resume"], ["backup/t_last.weights"]])
+@pytest.mark.parametrize("more", [[], ["--resume"], ["backup/t_last.weights", "--resume"]])
 def test_an_interrupted_run_resumes_to_the_same_weights(more, dpy, monkeypatch):
     dpy(*TRAIN, "-o", "whole")
     with monkeypatch.context() as patch:
@@ -110,6 +110,29 @@ def test_an_interrupted_run_resumes_to_the_same_weights(more, dpy, monkeypatch):
         assert dpy(*TRAIN).status == 130
     assert "resuming at iteration 8" in dpy(*TRAIN, *more).err
     assert final() == final("whole")
+
+
+def test_an_interrupted_run_is_safe_from_other_jobs(dpy, monkeypatch):
+    with monkeypatch.context() as patch:
+        interrupt_at(patch, 7, lambda net: signal.raise_signal(signal.SIGINT))
+        dpy(*TRAIN)
+    before = {path: path.read_bytes() for path in Path("backup").glob("t_*")}
+    assert dpy(*TRAIN, "backup/t_last.weights", "-o", "other").status == 0 and final("other")
+    assert dpy(*TRAIN, "backup/t_last.weights").status == 0 and final("backup/run2")
+    dpy(*TRAIN, "--resume", "--iterations", 5).refused("iteration 7")
+    assert {path: path.read_bytes() for path in Path("backup").glob("t_*")} == before
+
+
+def test_a_failed_scoring_loses_no_training(dpy, monkeypatch, tmp_path):
+    picture = write_picture(tmp_path / "valid/a.png")
+    picture.with_suffix(".txt").write_text("0 .5 .5 .2 .2")
+    interrupt_at(monkeypatch, 2, lambda net: picture.unlink())
+    dpy(*TRAIN, "--valid", "valid").refused("a.png")
+    assert Darknet.load("t.cfg", "backup/t_last.weights").header.seen == 160
+
+
+def test_a_report_never_replaces_a_list(dpy):
+    dpy("anchors", "set/s.data", "--json", "set/all.list").refused("also an input")
 
 
 @needs_linux
@@ -174,8 +197,10 @@ def test_a_damaged_picture_is_named_before_training(dpy):
         (cfg_text(conv(10, 1), "Gaussian_yolo anchors=9,9 classes=1", net=NET), "[gaussian_yolo]"),
         (CLASSIFIER, "[softmax]"),
         (cfg_text(*BODY, *HEAD, net=f"{NET} adam=1"), "adam"),
+        (cfg_text(*BODY, HEAD[0], f"{HEAD[1]} stopbackward=1", net=NET), "stopbackward"),
+        (cfg_text("avgpool", *BODY, *HEAD, net=NET.replace("batch=8", "batch=2")), "one value"),
     ],
-    ids=["gaussian", "classifier", "adam"],
+    ids=["gaussian", "classifier", "adam", "frozen", "lone value"],
 )
 def test_what_cannot_be_trained_is_refused_by_name(text, word, dpy):
     Path("t.cfg").write_text(text)

@@ -18,7 +18,8 @@ MARKS = {"alexeyab": "A", "pjreddie": "P"}
 def keys_read() -> dict[str, set[str]]:
     """The keys that each layer asks its section for, found by building it."""
     keys: dict[str, set[str]] = {kind: set() for kind in REGISTRY}
-    for cfg in [MORE, *(ROOT / "tests" / "cases").glob("*.cfg")]:
+    cfgs: list[bytes | Path] = [MORE, *(ROOT / "tests" / "cases").glob("*.cfg")]
+    for cfg in cfgs:
         fork = cfg.name.split("-")[0] if isinstance(cfg, Path) else "alexeyab"
         for layer in outline(Config.read(cfg), None, fork, None).layers:
             keys[layer.kind] |= layer.section.asked
@@ -49,7 +50,7 @@ def page() -> str:
         "# Layers",
         "",
         "Written from the registry by `tools/make_layer_docs.py`. (A) marks a word that only",
-        "AlexeyAB's fork knows and (P) one that only pjreddie's knows; see [Dialects](dialects.md).",
+        "AlexeyAB's fork knows, and (P) only pjreddie's; see [Dialects](dialects.md).",
         "",
         "| Section | What it computes | Keys that affect inference |",
         "|---|---|---|",

@@ -20,8 +20,11 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: shared.Args) -> None:
-    shared.check_output(args.json, args.data, args.cfg)
+    from darknet_py.evaluation.dataset import data_file
     from darknet_py.training.anchors import Layout, anchors_for
+
+    data = data_file(args.data)
+    shared.check_output(args.json, args.data, args.cfg, *(data.files() if data else ()))
 
     layout = (
         Layout.of_cfg(args.cfg, args.dialect, args.size)

@@ -160,7 +160,6 @@ def train(args: Args) -> None:
             seed=args.seed,
             map_every=None if args.map else 0,
             map_epochs=args.mAP_epochs,
-            resume=False if args.clear else None,
             count_from_seen=not args.clear,
             options=shared.options(args, **({"device": f"cuda:{args.gpus}"} if args.gpus else {})),
         )

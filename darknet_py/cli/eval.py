@@ -48,7 +48,8 @@ def run(args: shared.Args) -> None:
     data = data_file(args.data)
     images = list_images(data or args.data, "valid")
     for output in (args.json, args.coco_results):
-        shared.check_output(output, args.data, args.coco, args.cfg, args.weights, args.names)
+        named = args.data, args.coco, args.cfg, args.weights, args.names
+        shared.check_output(output, *named, *(data.files() if data else ()))
     if args.plot:
         charts.chart_format(args.plot)
         protect(args.plot, *images)

@@ -5,6 +5,9 @@ from darknet_py.cli import shared
 from darknet_py.console import say, tell
 from darknet_py.errors import DarknetError, UsageError
 from darknet_py.files import protect
+from darknet_py.options import NMS, THRESHOLD
+
+BOXES = 300
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +19,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     nms.add_argument("--with-nms", action="store_true", help="apply the threshold and NMS")
     shared.add(nms, "threshold nms")
     nms.add_argument(
-        "--max-boxes", type=shared.at_least(1), default=300, metavar="N", help="default: 300"
+        "--max-boxes", type=shared.at_least(1), default=BOXES, metavar="N", help=f"default: {BOXES}"
     )
     shared.add(parser.add_argument_group(f"model (default: {zoo.DEFAULT})"), shared.MODEL)
 
@@ -24,6 +27,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: shared.Args) -> None:
     if args.raw and args.with_nms:
         raise UsageError("give --raw or --with-nms, not both")
+    if not args.with_nms and (args.threshold, args.nms, args.max_boxes) != (THRESHOLD, NMS, BOXES):
+        raise UsageError("--threshold, --nms and --max-boxes apply only with --with-nms")
     if not args.out.lower().endswith(".onnx"):
         raise UsageError(f"{args.out}: an ONNX file's name ends in .onnx")
     protect(args.out, args.cfg, args.weights, args.names)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from darknet_py import zoo
 from darknet_py.console import say, tell
 from darknet_py.errors import DarknetError, UsageError
-from darknet_py.files import protect, write_bytes
+from darknet_py.files import StrPath, protect, write_bytes
 from darknet_py.options import CHOICES, NMS, THRESHOLD, Options, checked_size
 from darknet_py.outputs.lines import encode, to_stdout
 from darknet_py.redaction import redact
@@ -44,8 +44,8 @@ def fraction(text: str) -> float:
 
 def at_least(least: int) -> Callable[[str], int]:
     def integer(text: str) -> int:
-        if (value := int(text)) < least:
-            raise argparse.ArgumentTypeError(f"{text} is less than {least}")
+        if not least <= (value := int(text)) < 1 << 32:
+            raise argparse.ArgumentTypeError(f"{text} is not from {least} to {(1 << 32) - 1}")
         return value
 
     return integer
@@ -128,7 +128,7 @@ def open_model(kind: type[M], args: Args, **changes: Any) -> M:
     return model
 
 
-def check_output(path: str | None, *inputs: str | None) -> None:
+def check_output(path: str | None, *inputs: StrPath | None) -> None:
     """Refuse, before any work, a text output that would replace an input or the like."""
     if path not in (None, "-"):
         assert path is not None

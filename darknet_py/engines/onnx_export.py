@@ -63,7 +63,9 @@ class WithNms(Plain):
         self.names = ["boxes", "scores", "classes", "count"]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        return self.select(*self.net.decode(x))
+        # The check's noise may hold no objects, so it also gets what enters the NMS.
+        decoded = self.net.decode(x)
+        return *self.select(*decoded), decoded.boxes, decoded.scores
 
     def select(self, boxes: Tensor, scores: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
         classes = scores.shape[2]
@@ -120,9 +122,10 @@ def export(module: Plain, path: StrPath, names: Sequence[str], resize: str = "au
     x = torch.from_numpy(np.concatenate([seeded_input(net.input_shape, seed) for seed in range(3)]))
     module.eval().requires_grad_(False)
     with _quiet():
-        # With NMS, rounding can reorder near ties, so the scores alone are compared.
-        checked = slice(1, 2) if isinstance(module, WithNms) else slice(None)
-        expected = [output.numpy() for output in module(x)[checked]]
+        # With NMS, rounding can reorder near ties, so of its results only scores are compared.
+        expected = dict(enumerate(output.numpy() for output in module(x)))
+        if isinstance(module, WithNms):
+            expected = {at: expected[at] for at in (1, 4, 5)}
         fold(net)
         try:
             program = torch.onnx.export(
@@ -144,13 +147,14 @@ def export(module: Plain, path: StrPath, names: Sequence[str], resize: str = "au
     model.producer_name, model.producer_version = "darknet_py", __version__
     for key, value in _metadata(spec, module, names, resize).items():
         model.metadata_props.add(key=key, value=value)
-    data = model.SerializeToString()
-    del program, model
+    del program
 
-    pairs = list(zip(_run(data, x.numpy())[checked], expected, strict=True))
+    found = _run(model.SerializeToString(), x.numpy())
+    pairs = [(found[at], wanted) for at, wanted in expected.items()]
     if not all(agree(*pair) for pair in pairs):
         raise DarknetError(f"{cfg}: the export does not match the module, so nothing was written")
-    write_bytes(path, data)
+    del model.graph.output[len(module.names) :]
+    write_bytes(path, model.SerializeToString())
     return max(worst_error(*pair, SCORE_SCALE) for pair in pairs)
 
 

@@ -1,8 +1,10 @@
 """Run the module itself, on a CPU or a GPU."""
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -89,7 +91,8 @@ class TorchEngine(Engine):
         for layer in net.layers:
             if not isinstance(layer, Head):
                 layer.to(self.dtype)
-        self._pool = LanePool(lambda: (HostLane if on_cpu else DeviceLane)(self), 1)
+        # With no cycle, dropping the engine frees its GPU memory at once.
+        self._pool = LanePool(partial(HostLane if on_cpu else DeviceLane, weakref.proxy(self)), 1)
 
     def workers(self, many: bool) -> int:
         if self.spec.stateful or self.threads == 1:

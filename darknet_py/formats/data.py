@@ -38,6 +38,10 @@ class DataFile:
     def names(self) -> Path | None:
         return next((self.path(key) for key in ("names", "labels") if key in self.options), None)
 
+    def files(self) -> list[Path]:
+        """Every file that it names, which no output may replace."""
+        return [self.path(key) for key, entry in self.options.entries.items() if entry.value]
+
     def refuse_map(self) -> None:
         if "map" in self.options:
             raise self.options.error(

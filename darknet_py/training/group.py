@@ -45,7 +45,7 @@ class Group:
             try:
                 outcome[0] = work()
             except DarknetError as error:
-                outcome[0] = DarknetError(str(error))
+                outcome[0] = error
         dist.broadcast_object_list(outcome)
         if isinstance(outcome[0], DarknetError):
             raise outcome[0]

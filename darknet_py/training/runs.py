@@ -14,7 +14,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from darknet_py import charts
-from darknet_py.errors import DarknetError, first_line
+from darknet_py.errors import DarknetError
 from darknet_py.files import reading, replacing, writing
 from darknet_py.network import Darknet
 from darknet_py.storage import array_fault
@@ -76,8 +76,7 @@ class Run:
             pickle.UnpicklingError,
         ) as error:
             raise DarknetError(
-                f"{self.state}: is damaged ({first_line(error)[:80]}); use --restart, starting "
-                f"from {self.weights('last')}"
+                f"{self.state}: is damaged; use --restart, starting from {self.weights('last')}"
             ) from error
 
     def checkpoint(self, net: Darknet, optimizer: torch.optim.Optimizer, history: History) -> None:

@@ -6,6 +6,7 @@ import random
 from darknet_py.formats.cfg import Section
 
 POLICIES = ("constant", "steps", "step", "exp", "poly", "sigmoid", "random", "sgdr")
+BURN_IN_PARTS = 6  # a schedule of our making warms up for at most this fraction of the run
 
 
 class Schedule:
@@ -43,6 +44,9 @@ class Schedule:
                     f"scales needs one number for each of the {len(steps)} steps", "scales"
                 )
             self.steps = list(zip(steps, scales, strict=False))
+        if (stated := net.integer("max_batches", 0, 0)) and stated != self.iterations:
+            self.burn_in = min(self.burn_in, self.iterations // BURN_IN_PARTS)
+            self.steps = [(step * self.iterations // stated, scale) for step, scale in self.steps]
 
     def rate(self, n: int) -> float:
         """The learning rate of iteration n, counted from 1."""

@@ -5,6 +5,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.fitting import with_classes
 from darknet_py.formats.cfg import Config
 from darknet_py.layers.heads import Size
+from darknet_py.training.schedule import BURN_IN_PARTS
 
 # AlexeyAB's rule of thumb.
 ITERATIONS_PER_CLASS = 2000
@@ -32,7 +33,7 @@ def new_cfg(
         "batch": batch,
         "subdivisions": batch // max(n for n in range(1, max(share, 1) + 1) if batch % n == 0),
         "max_batches": iterations,
-        "burn_in": min(1000, iterations // 6),
+        "burn_in": min(1000, iterations // BURN_IN_PARTS),
         "policy": "steps",
         "steps": f"{iterations * 8 // 10},{iterations * 9 // 10}",
         "scales": "0.1,0.1",

@@ -4,11 +4,9 @@ import copy
 import hashlib
 import math
 import os
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,10 +30,11 @@ from darknet_py.network import Darknet
 from darknet_py.options import Options, usable_cores
 from darknet_py.training.batches import Batches, check_images
 from darknet_py.training.group import Group, joined
+from darknet_py.training.interrupts import deferred_stop
 from darknet_py.training.runs import History, Run, choose_run, is_sound
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
-from darknet_py.training.support import check_trainable
+from darknet_py.training.support import check_passes, check_trainable
 
 SAVE_EVERY = 100  # iterations, as in Darknet
 SAVE_SECONDS = 300  # or sooner, if iterations are slow
@@ -84,6 +83,7 @@ class Trainer:
             raise config.net.error(
                 f"batch={schedule.batch} does not divide among {group.size} processes", "batch"
             )
+        check_passes(net, schedule.batch // group.size, schedule.mini_batch)
         _calm_new_heads(net)
 
         folder, images = self._read_data(config)
@@ -125,6 +125,7 @@ class Trainer:
             self.net.size,
             plan.seed,
             self.schedule.iterations,
+            plan.count_from_seen,
         )
         digest = hashlib.sha256(
             repr((job, list(map(os.path.abspath, self.dataset.images)))).encode()
@@ -151,8 +152,10 @@ class Trainer:
         """Take a run folder, and return its saved state if it has one."""
         plan, stem = self.plan, self.run_files.stem
         own = Run(Path(plan.weights or "").parent, stem)
-        gave_last = plan.weights is not None and Path(plan.weights).name == own.weights("last").name
-        if gave_last and plan.resume is not False and own.state.exists() and own.claim():
+        # Darknet's way to resume is to name the last checkpoint. Otherwise that starts a new run.
+        in_place = (plan.count_from_seen or plan.resume) and plan.out is None
+        named = plan.weights is not None and Path(plan.weights) == own.weights("last")
+        if in_place and named and own.state.exists() and own.claim():
             self.run_files = own
         else:
             self.run_files = choose_run(
@@ -175,6 +178,11 @@ class Trainer:
                 f"{self.run_files.state}: belongs to a cfg with other layers; use --restart"
             ) from error
         self.history = state["history"]
+        if self.history.iteration > self.schedule.iterations:
+            raise DarknetError(
+                f"{self.run_files.state}: is at iteration {self.history.iteration}, past the "
+                f"{self.schedule.iterations} asked for; ask for more, or use --restart"
+            )
 
     def run(self) -> Darknet:
         schedule, history, group = self.schedule, self.history, self.group
@@ -190,7 +198,7 @@ class Trainer:
         saved_at, average = time.monotonic(), None
         with (
             torch.random.fork_rng(devices=[]),
-            _deferred_stop() as stop,
+            deferred_stop() as stop,
             closing(self.batches.stream(first, last, max(self.workers, 2))) as batches,
             Progress(last, " it", initial=first - 1, disable=not group.leads) as bar,
         ):
@@ -215,7 +223,8 @@ class Trainer:
                     group.by_leader(partial(self._save, scoring))
                     saved_at = time.monotonic()
                 if stopping:
-                    self._tell(f"stopped after iteration {iteration}; the same command resumes")
+                    change = " without --restart" * (self.plan.resume is False)
+                    self._tell(f"saved iteration {iteration}; the same command{change} resumes")
                     raise KeyboardInterrupt
         self._stamp()
         group.by_leader(lambda: self.run_files.finish(self.net))
@@ -248,9 +257,11 @@ class Trainer:
         if not is_sound(self.net):
             raise self._diverged(history.iteration)
         self._stamp()
+        files.checkpoint(self.net, self.stepper.optimizer, history)  # first, since scoring can fail
         if scoring and self.valid:
-            engine = TorchEngine(copy.deepcopy(self.net), Options(), str(self.group.device))
-            detector = Detector.on_engine(engine, self.net.config, self.names, Options())
+            options = Options(batch=min(self.schedule.mini_batch, 8))  # known to fit in memory
+            engine = TorchEngine(copy.deepcopy(self.net), options, str(self.group.device))
+            detector = Detector.on_engine(engine, self.net.config, self.names, options)
             score = evaluate(detector, self.valid).map
             best = all(score >= earlier for _, earlier in history.scores)
             history.scores.append((history.iteration, score))
@@ -260,7 +271,7 @@ class Trainer:
                 f"iteration {history.iteration}: mAP@0.50 {100 * score:.2f}%"
                 + ", the best so far" * best
             )
-        files.checkpoint(self.net, self.stepper.optimizer, history)
+            files.checkpoint(self.net, self.stepper.optimizer, history)
         files.draw(history)
 
     def _diverged(self, iteration: int) -> DarknetError:
@@ -272,7 +283,7 @@ class Trainer:
         )
         return DarknetError(
             f"training diverged to NaN or infinity at iteration {iteration}; {kept}; "
-            "lower learning_rate or raise burn_in"
+            "lower learning_rate or raise burn_in" + ", and add --resume" * last.exists()
         )
 
     def _tell(self, text: str) -> None:
@@ -292,17 +303,3 @@ def _calm_new_heads(net: Darknet) -> None:
                     values.view(head.num, -1)[:, 4] = -4
                 elif name == "weight":
                     values.mul_(0.1)
-
-
-@contextmanager
-def _deferred_stop() -> Iterator[threading.Event]:
-    """Let the iteration finish on Ctrl-C or SIGTERM, so that what is saved is whole."""
-    stop = threading.Event()
-    main = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if main else ()
-    previous = [signal.signal(number, lambda *_: stop.set()) for number in signals]
-    try:
-        yield stop
-    finally:
-        for number, handler in zip(signals, previous, strict=True):
-            signal.signal(number, handler)
