@@ -1,6 +1,7 @@
 """Text for people: results on stdout, everything else on stderr."""
 
 import math
+import signal
 import sys
 import time
 import unicodedata
@@ -14,6 +15,14 @@ def printable(text: str) -> str:
         repr(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") else letter
         for letter in text
     )
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Ctrl-C, kill, and a closed terminal, less those that the caller has had ignored (nohup)."""
+    known = (
+        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+    )
+    return [number for number in known if signal.getsignal(number) is not signal.SIG_IGN]
 
 
 def _print(text: str, stream: TextIO) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from darknet_py.errors import DarknetError
+from darknet_py.redaction import redact
 
 StrPath = str | os.PathLike[str]
 PACKAGE = Path(__file__).parent
@@ -34,6 +35,13 @@ def locate(entry: str, *folders: Path) -> Path:
     return next((path for path in tries if os.path.exists(path)), spellings[-1])
 
 
+def not_found(path: StrPath) -> str:
+    text = os.fspath(path)
+    if "://" in text:
+        return f"{redact(text)}: is an address, where a file is needed; download it first"
+    return f"{os.path.abspath(redact(text))}: not found"
+
+
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
     """Report a failure to read `path` in one line."""
@@ -42,7 +50,7 @@ def reading(path: StrPath) -> Iterator[None]:
             raise FileNotFoundError
         yield
     except FileNotFoundError as error:
-        raise DarknetError(f"{os.path.abspath(path)}: not found") from error
+        raise DarknetError(not_found(path)) from error
     except OSError as error:
         raise DarknetError(f"{path}: cannot read it: {error.strerror or error}") from error
 
@@ -54,6 +62,8 @@ def writing(path: StrPath) -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
+    except (FileExistsError, NotADirectoryError) as error:
+        raise DarknetError(f"{path}: cannot write it: a file has its folder's name") from error
     except OSError as error:
         raise DarknetError(f"{path}: cannot write it: {error.strerror or error}") from error
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from io import BufferedIOBase
+from itertools import takewhile
 
 from darknet_py import dialect as dialects
 from darknet_py import fitting, storage
@@ -92,7 +93,10 @@ def _contents(net: Darknet, file: WeightsFile, backbone: bool) -> list[Layer]:
     if backbone and (found := fitting.backbone_of(net, file)):
         count, net.header = found
         return list(net.layers)[:count]
-    raise fitting.mismatch(net, file)
+    error = fitting.mismatch(net, file)
+    if hint := next((note for note in net.config.notes() if "ignore" in note[1]), None):
+        raise DarknetError(f"{error} (see also line {hint[0]}: {hint[1]})")
+    raise error
 
 
 def _fill(net: Darknet, saved: list[Layer], stream: BufferedIOBase, name: str, seed: int) -> None:
@@ -109,6 +113,18 @@ def _fill(net: Darknet, saved: list[Layer], stream: BufferedIOBase, name: str, s
             stream.seek(position)
             storage.read_layer(net, net.layers[index], stream, name)
         position += 4 * size
+    _note_blank_tail([layer for layer in net.layers if layer.index in usable])
+
+
+def _note_blank_tail(loaded: list[Layer]) -> None:
+    """Downloaders reserve a file's whole size first, so a cut one can end in zeros."""
+    weighted = [layer for layer in reversed(loaded) if storage.stored(layer)]
+    blank = list(takewhile(lambda layer: not any(a.values.any() for a in layer.arrays()), weighted))
+    if blank:
+        section = blank[-1].section
+        section.note(
+            "the weights are all zero from here on; is the download complete?", section.line
+        )
 
 
 def _has_unstored(layer: Layer) -> bool:

@@ -4,6 +4,7 @@ import operator
 import os
 import re
 from dataclasses import dataclass
+from numbers import Real
 
 from darknet_py.dialect import DIALECTS, Dialect
 from darknet_py.errors import DarknetError
@@ -67,10 +68,10 @@ def checked_size(size: object) -> tuple[int, int] | None:
     return sides[0], sides[-1]
 
 
-def checked_fraction(name: str, value: float) -> float:
-    if not 0 <= value <= 1:
-        raise DarknetError(f"{name} must be from 0 to 1, not {value}")
-    return value
+def checked_fraction(name: str, value: object) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
+    return float(value)
 
 
 def usable_cores() -> int:

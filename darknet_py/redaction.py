@@ -2,12 +2,12 @@
 
 import re
 
+# The user, the password and what cameras take as options. When in doubt, more is hidden.
+LOGIN = re.compile(r"(?s)(://)(?:[^/]*:.*|[^/]*)@|^()[^/\\:@]+:[^/\\].*@")
+OPTION = re.compile(r"(?i)((?:(?:pas|pwd|psw|token|key|secret|auth|sig|cred)[\w-]*|\bpw?)=)[^&;]*")
+
 
 def redact(text: str) -> str:
-    """A URL without its secrets: the password, and the values that cameras take as options."""
-    if "://" not in text:
-        return text
-    text = re.sub(r"(?s)(://[^:/@]*:).*@", r"\1***@", text)
-    text = re.sub(r"://[^:/@]*@", "://***@", text)  # a lone user name is often a token
-    secret = r"pas|pwd|pw=|psw|token|key|secret|auth|sig|cred"
-    return re.sub(rf"(?i)((?=(?:{secret}))[\w-]*=)[^&;]*", r"\1***", text)
+    """An address, with or without its scheme, less its secrets. A plain path is unchanged."""
+    text = LOGIN.sub(lambda match: f"{match[1] or ''}***@", text)
+    return OPTION.sub(r"\1***", text) if "://" in text else text

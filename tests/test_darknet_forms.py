@@ -154,3 +154,8 @@ def test_partial(dpy, pair):
 )
 def test_an_unsupported_flag_is_refused_by_name(words, dpy):
     dpy("detector", words[0], *QR_FILES, *words[1:]).refused(words[1], "not supported", status=2)
+
+
+def test_flags_may_come_first_and_swapped_files_are_named(dpy):
+    assert dpy("-nogpu", "detect", "-thresh", 0.4, QR_CFG, QR_WEIGHTS, QR_PICTURE).status == 0
+    dpy("detect", QR_WEIGHTS, QR_CFG, QR_PICTURE).refused("cfg first")

@@ -81,7 +81,7 @@ def test_with_an_output_option_it_writes_only_that(dpy, qr):
         ["--resume"],
         ["--json", "--csv", "-"],
         ["--size", "big"],
-        ["--json", "photo.jpg"],
+        ["--json", "http://u:secret@camera/"],
         ["--cfg", "x.cfg"],
         ["--nonsense"],
     ],
@@ -123,7 +123,9 @@ def test_outputs_do_not_collide(photos, dpy):
         ).status
         == 0
     )
-    assert files("out") == [f"{name}.detected.jpg" for name in ("deep/y", "x-2", "x-3", "x")]
+    assert files("out") == [
+        f"{name}.detected.jpg" for name in ("a/deep/y", "a/x.jpeg", "a/x.jpg", "b/x")
+    ]
     assert len(files("labels")) == 4 and len(files("crops/qr code")) == 12
 
 
@@ -139,8 +141,30 @@ def test_an_input_is_never_overwritten(dpy):
     assert Path("x.txt").read_text() == "x.jpg\nx.detected.jpg\n"
 
 
+@pytest.mark.parametrize("name", ["last.backup", "list.txt", "net.cfg"])
+def test_an_output_option_that_swallows_a_file_leaves_it(name, dpy):
+    Path(name).write_bytes(b"[net]\nprecious")
+    dpy("info", "qr", "--json", name).refused("is kept", status=2)
+    assert Path(name).read_bytes() == b"[net]\nprecious"
+
+
+def test_resume_with_other_inputs_loses_and_repeats_nothing(dpy, tmp_path):
+    for name in ("a.avi", "b.avi"):
+        write_video(tmp_path / name)
+    Path("j").write_text("".join(dpy("detect", "a.avi", *QR, "--json").out.splitlines(True)[:7]))
+    resume = [*QR, "--json", "j", "--resume", "--save", "out"]
+    dpy("detect", "b.avi", *resume)
+    dpy("detect", QR_PICTURE, "./a.avi", "b.avi", *resume)
+    assert len(json_lines(Path("j").read_text())) == 41
+    assert read_video("out/a.detected.mp4")[0] == read_video("out/b.detected.mp4")[0] == 20
+    Path("other.names").write_text("cat")
+    dpy("detect", "a.avi", *resume, "--names", "other.names").refused("these classes")
+
+
 def test_its_own_pictures_are_not_read_back(photos, dpy):
-    assert dpy("detect", ".", *QR).out == dpy("detect", ".", *QR).out
+    line = ["detect", "a", *QR, "--save", "a/deep"]
+    assert dpy(*line).out == dpy(*line).out
+    assert len(dpy(*line).out.splitlines()) == 3
 
 
 def test_labels_are_replaced_only_on_request(photos, dpy, qr):
@@ -201,7 +225,7 @@ def test_a_video_gives_every_frame_at_its_rate(dpy, tmp_path):
 
 def test_a_video_that_is_cut_short_says_so(dpy, tmp_path):
     video = write_video(tmp_path / "v.avi", 100)
-    os.truncate(video, video.stat().st_size // 2)
+    os.truncate(video, video.stat().st_size * 9 // 10)
     done = dpy("detect", video, *QR, "--json")
     done.refused("of its 100 frames")
     assert len(json_lines(done.out)) > 30
@@ -222,7 +246,7 @@ def test_the_sample_video(dpy):
 
 
 @needs_linux
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
+@pytest.mark.parametrize("how", ["SIGINT", "SIGHUP", "SIGKILL"])
 def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
     line = ["detect", QR_PICTURE, write_video(tmp_path / "v.avi", 1200), QR_PICTURE, *QR]
     assert dpy(*line, "--json", "whole.jsonl", "--csv", "whole.csv").status == 0
@@ -236,7 +260,7 @@ def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
         assert "Traceback" not in process.communicate()[1]
     done = len(json_lines(Path("part.jsonl").read_text()))
     assert 1 < done < 1200
-    if how == "SIGINT":
+    if how != "SIGKILL":
         assert process.returncode == 130
         assert abs(read_video("out/v.detected.mp4")[0] - (done - 1)) <= 1
     with open("part.jsonl", "a") as file:

@@ -99,6 +99,7 @@ def test_a_port_needs_only_the_layers_it_has(dpy):
     np.savez("unrelated.npz", layer_99=np.zeros(3))
     assert "1 layers agree" in dpy("compare", "ours.npz", "port.npz").out
     assert json.loads(dpy("compare", "nan.npz", "ours.npz", "--json").out)["first_divergence"] == 2
+    dpy("compare", "ours.npz", "port.npz", "--layers", "2,5").refused("layer 5")
     dpy("compare", "ours.npz", "other.npz").refused("different inputs")
     dpy("compare", "ours.npz", "unrelated.npz").refused("nothing is proved")
 

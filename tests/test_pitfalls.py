@@ -178,6 +178,23 @@ def test_pictures_as_a_viewer_shows_them(kind, qr, dpy, tmp_path):
     assert PIL.Image.open(next((tmp_path / "predictions").iterdir())).size == upright.size
 
 
+@pytest.mark.parametrize("suffix", [".png", ".webp"])
+def test_black_on_transparent_shows_as_on_white(suffix, qr):
+    ink = cv2.imread(str(QR_PICTURE), cv2.IMREAD_GRAYSCALE) < 50
+    pixels = np.zeros((*ink.shape, 4), np.uint8)
+    pixels[ink, 3] = 255
+    PIL.Image.fromarray(pixels).save("a" + suffix, lossless=True)
+    expected = qr(np.where(ink, 0, 255).astype(np.uint8))
+    assert len(expected)
+    same(qr("a" + suffix), expected)
+
+
+def test_a_download_that_ends_in_zeros_warns(pair):
+    data = pair[1].read_bytes()
+    with pytest.warns(DarknetWarning, match="layer 4 .* all zero"):
+        Detector(pair[0], data[:2000].ljust(len(data), b"\0"))
+
+
 def test_a_grey_network_takes_a_colour_picture(tmp_path):
     detector = Detector(*save_pair(tmp_path, DETECTOR.replace("channels=3", "channels=1")))
     same(detector(picture()), detector(cv2.cvtColor(picture(), cv2.COLOR_BGR2GRAY)))

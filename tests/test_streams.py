@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import QR, python, write_video
 
+from darknet_py import DarknetError
 from darknet_py.redaction import redact
 
 
@@ -66,7 +67,7 @@ def test_a_recording_behind_a_url_gives_every_frame_and_ends(qr, serve, tmp_path
 def test_a_failing_stream_leaks_no_password(serve, tmp_path, dpy):
     url = serve(tmp_path).url.replace("//", "//admin:hunter2@") + "/absent?token=hunter2"
     done = dpy("detect", url, *QR)
-    done.refused("cannot open", "admin:***@")
+    done.refused("cannot open", "//***@")
     script = "import sys, darknet_py; list(darknet_py.Detector('qr').stream(sys.argv[1]))"
     assert "hunter2" not in done.out + done.err + python("-c", script, url).stderr
 
@@ -77,6 +78,9 @@ def test_a_failing_stream_leaks_no_password(serve, tmp_path, dpy):
         "rtsp://admin:s3cret@cam/1",
         "rtsp://admin:a@s3cret/x#@cam/1",
         "rtsp://s3cret@cam/1",
+        "rtsp://me@corp.com:s3cret@cam/1",
+        "admin:s3cret@cam/1",
+        "http://cam/video?usr=a&p=s3cret",
         "http://cam/video.cgi?user=admin&pwd=s3cret&size=2",
         "http://cam/video.cgi?loginuse=admin&loginpas=s3cret",
         "rtsp://cam/user=admin_password=s3cret_channel=1",
@@ -85,3 +89,8 @@ def test_a_failing_stream_leaks_no_password(serve, tmp_path, dpy):
 )
 def test_redaction(url):
     assert "s3cret" not in redact(url) and "cam/" in redact(url)
+
+
+def test_an_address_where_a_file_belongs_is_redacted(qr):
+    with pytest.raises(DarknetError, match=r"http://\*\*\*@127.0.0.1/a.jpg: is an address"):
+        qr("http://admin:s3cret@127.0.0.1/a.jpg")

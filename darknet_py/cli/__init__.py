@@ -4,6 +4,7 @@ which imports what it needs only when it runs."""
 import importlib
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 
 from darknet_py import __version__
 from darknet_py.cli.process import guarded
@@ -35,9 +36,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
+    for flag, count in (("-i", 2), ("-nogpu", 1)):  # Darknet takes these before the command too
+        if argv[:1] == [flag]:
+            argv = argv[count:] + argv[:count]
     name = argv[0] if argv else ""
-    takes_cfg_first = name == "detect" and len(argv) > 1 and argv[1].lower().endswith(".cfg")
-    if name in DARKNET_COMMANDS or takes_cfg_first:
+    has_bare_cfg = any(
+        word.lower().endswith(".cfg") and not word.startswith("--") and before != "--cfg"
+        for before, word in pairwise(argv)
+    )
+    if name in DARKNET_COMMANDS or (name == "detect" and has_bare_cfg):
         from darknet_py.cli import darknet_forms
 
         return darknet_forms.run(argv)

@@ -52,7 +52,7 @@ def run(args: shared.Args) -> int:
 
         library = Library.find(args.darknet)
         comparison = open_subject(args, next(iter(images), None), library).compare(
-            library, args.tolerance
+            library, args.layers, args.tolerance
         )
     shared.report(args, comparison.to_dict(), comparison.as_text())
     if args.plot:

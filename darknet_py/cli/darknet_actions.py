@@ -22,7 +22,7 @@ from darknet_py.formats.lists import read_names
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector, Request
 from darknet_py.inference.names import class_names
-from darknet_py.media.sources import Sources
+from darknet_py.media.sources import VIDEO_SUFFIXES, Sources, suffix_of
 from darknet_py.options import NMS, THRESHOLD
 from darknet_py.outputs import darknet_style, job, pictures, screen
 from darknet_py.outputs.base import Sink
@@ -56,6 +56,9 @@ def _detect(
 
 def _pictures(args: Args, detector: Detector, default: float) -> int:
     sources = Sources(args.source or "-")
+    if any(item.kind in ("video", "live") for item in sources.items):
+        raise UsageError("this command takes pictures; use 'dpy detector demo' for video")
+    sources.check_any_exists()
     shared.check_output(args.out, *sources.files(), args.cfg, args.weights)
     inputs = pictures.Inputs(sources.files())
     sinks = [
@@ -84,6 +87,10 @@ def test(args: Args) -> int:
 
 def demo(args: Args) -> int:
     sources = Sources(args.source or args.c)
+    if len(sources.items) > 1:
+        raise UsageError("'detector demo' takes one video or camera; use 'dpy detect' for several")
+    if args.out_filename and suffix_of(args.out_filename) not in VIDEO_SUFFIXES:
+        raise UsageError("-out_filename needs a video's name, ending in .mp4, .avi or .mkv")
     detector = _detector(args, DataFile.read(args.data))
     sinks: list[Sink] = [darknet_style.LinesSink(args.ext_output)]
     if args.out_filename:

@@ -10,6 +10,7 @@ from darknet_py.errors import DarknetError, UsageError
 if TYPE_CHECKING:
     from darknet_py.media.sources import Sources
     from darknet_py.outputs.base import Sink
+    from darknet_py.outputs.resume import Journal
 
 DEFAULT_FOLDER = "predictions"
 SOURCES = (
@@ -47,9 +48,8 @@ def run(args: Args) -> int:
     from darknet_py.media.sources import Sources
     from darknet_py.outputs.job import Failures, deliver, preparer
     from darknet_py.outputs.resume import Journal
-    from darknet_py.outputs.screen import VideoSink
 
-    sources = Sources(args.sources, skip=[folder for folder in (args.save, args.crops) if folder])
+    sources = Sources(args.sources, [folder for folder in (args.save, args.crops) if folder])
     for output in (args.json, args.csv):
         shared.check_output(output, *sources.files(), args.cfg, args.weights, args.names)
     sources.check_any_exists()
@@ -63,23 +63,19 @@ def run(args: Args) -> int:
         args.threshold, args.nms, classes, keep_image=bool(args.save or args.show or args.crops)
     )
 
-    total, journal = sources.count(), Journal(args.json if args.resume else None)
     if args.resume and detector.spec.stateful:
         raise DarknetError("a recurrent network's state is not saved, so its job cannot resume")
+    total, journal = sources.count(), Journal(args.json if args.resume else None, detector.names)
     if args.resume and args.csv not in (None, "-"):
         journal.trim_csv(args.csv)
-    sinks, failures = _sinks(args, sources), Failures()
+    sinks, failures = _sinks(args, sources, journal), Failures()
     sources.items = journal.unfinished(sources.items)
-    for sink in sinks:
-        if isinstance(sink, VideoSink):
-            journal.replay(sources.items, detector.names, sink)
     if args.ray:
         from darknet_py.cluster import detect_on_ray
 
-        results = detect_on_ray(
-            args.ray, args.workers, detector, journal.undone(sources.items), request, failures
+        results = journal.unseen(
+            detect_on_ray(args.ray, args.workers, detector, sources.items, request, failures)
         )
-        results = journal.unseen(results)
     else:
         results = detector.process(
             journal.remaining(sources.runs()), request, failures, preparer(sinks)
@@ -112,7 +108,7 @@ def _check(args: Args) -> None:
         raise UsageError("--overwrite-labels needs --labels DIR")
 
 
-def _sinks(args: Args, sources: "Sources") -> list["Sink"]:
+def _sinks(args: Args, sources: "Sources", journal: "Journal") -> list["Sink"]:
     from darknet_py.outputs import pictures, screen, text
     from darknet_py.outputs.base import file_stem
 
@@ -133,7 +129,9 @@ def _sinks(args: Args, sources: "Sources") -> list["Sink"]:
     if args.save:
         sinks += [
             screen.VideoSink(
-                lambda f: inputs.free(Path(args.save, f.name), ".detected.mp4", f.is_live), saved
+                lambda f: inputs.free(Path(args.save, f.name), ".detected.mp4", f.is_live),
+                saved,
+                journal.earlier,
             ),
             pictures.PictureSink(args.save, inputs, saved),
         ]

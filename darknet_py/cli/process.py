@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 
-from darknet_py.console import tell
+from darknet_py.console import stop_signals, tell
 from darknet_py.errors import DarknetError, DarknetWarning, Problems, UsageError, first_line
 
 PROBLEMS_SHOWN = 200
@@ -95,7 +95,7 @@ def _drop_stdout() -> None:
 
 @contextmanager
 def _as_a_process() -> Iterator[None]:
-    """Treat SIGTERM like Ctrl-C, and keep stderr for our own lines: image and video libraries
+    """Treat a request to stop like Ctrl-C, and keep stderr for our own lines: native libraries
     write there directly, a line or more for each damaged file."""
     if (
         sys.stderr is not sys.__stderr__
@@ -104,9 +104,12 @@ def _as_a_process() -> Iterator[None]:
     ):
         yield
         return
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (it was closed for us)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handlers = {
+        number: signal.signal(number, signal.default_int_handler) for number in stop_signals()
+    }
     original = sys.stderr
     with open(os.dup(2), "w", 1, original.encoding, "backslashreplace") as ours:
         if not os.environ.get("DPY_DEBUG"):
@@ -120,4 +123,5 @@ def _as_a_process() -> Iterator[None]:
             faulthandler.disable()
             sys.stderr = original
             os.dup2(ours.fileno(), 2)
-            signal.signal(signal.SIGTERM, handler)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)

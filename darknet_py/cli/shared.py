@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from darknet_py import zoo
 from darknet_py.console import say, tell
 from darknet_py.errors import DarknetError, UsageError
-from darknet_py.files import StrPath, protect, write_bytes
+from darknet_py.files import StrPath, protect, reading, write_bytes
 from darknet_py.options import CHOICES, NMS, THRESHOLD, Options, checked_size
 from darknet_py.outputs.lines import encode, to_stdout
 from darknet_py.redaction import redact
@@ -21,10 +22,8 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound="Model")
 Args = argparse.Namespace
 Target = argparse.ArgumentParser | argparse._ArgumentGroup
-# An output option that swallowed the next argument must not destroy it.
-PRECIOUS = (
-    ".weights .cfg .data .names .jpg .jpeg .png .bmp .tif .tiff .webp .mp4 .avi .mov .mkv".split()
-)
+# How our JSON and CSV begin. An option that swallowed the next argument must not destroy it.
+OUR_OUTPUT = re.compile(rb"\s*(\{|\[\s*([{\]]|\Z)|source,frame,|\Z)")
 
 
 class Parser(argparse.ArgumentParser):
@@ -129,14 +128,21 @@ def open_model(kind: type[M], args: Args, **changes: Any) -> M:
 
 
 def check_output(path: str | None, *inputs: StrPath | None) -> None:
-    """Refuse, before any work, a text output that would replace an input or the like."""
-    if path not in (None, "-"):
-        assert path is not None
-        if os.path.splitext(path)[1].lower() in PRECIOUS:
-            raise UsageError(
-                f"{path}: is not a name for text output; give a file name, or - for stdout"
-            )
-        protect(path, *inputs)
+    """Refuse a text output that would replace an input, or a file of another kind."""
+    if path is None or path == "-":
+        return
+    if "://" in path:
+        raise UsageError(
+            f"{redact(path)}: is no place for output; give a file name, or - for stdout"
+        )
+    protect(path, *inputs)
+    if os.path.isfile(path):
+        with reading(path), open(path, "rb") as stream:
+            if not OUR_OUTPUT.match(stream.read(64)):
+                raise UsageError(
+                    f"{path}: exists and holds no results, so it is kept; give another output "
+                    "file, or - for stdout"
+                )
 
 
 def report(args: Args, facts: Any, text: str) -> None:

@@ -151,7 +151,7 @@ class Net:
         return self.run(self._blob, names)
 
     def run(self, blob: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, ...]:
-        """As in OpenCV with fusion on, all the names of one cfg section give its final output."""
+        """All the names of one cfg section give its final output."""
         for name in names:
             if name not in self._darknet_layer:
                 hint = nearest(str(name), self._darknet_layer)

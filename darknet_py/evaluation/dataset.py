@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darknet_py.errors import DarknetError, Problems, warn
-from darknet_py.files import StrPath
+from darknet_py.files import StrPath, not_found
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import Labels, label_path, read_labels
 from darknet_py.media.sources import IMAGE_SUFFIXES, LIST_SUFFIXES, image_files, suffix_of
@@ -43,7 +43,7 @@ class DataSet:
         for image in images:
             rows = np.zeros((0, 5), np.float32)
             if not os.path.isfile(image):
-                problems.append(f"{os.path.abspath(image)}: not found")
+                problems.append(not_found(image))
             elif not os.path.exists(path := label_path(image)):
                 unlabelled.append(path)
             else:

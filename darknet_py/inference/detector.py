@@ -100,7 +100,7 @@ class Detector(Model):
         if classes is None:
             return None
         mask = np.zeros(len(self.names), bool)
-        for item in map(str, [classes] if isinstance(classes, str | int) else classes):
+        for item in map(str, [classes] if isinstance(classes, str | int | np.integer) else classes):
             if item in self.names:
                 mask |= [name == item for name in self.names]
             elif item.isdecimal() and int(item) < len(mask):

@@ -2,6 +2,8 @@
 
 import io
 import os
+import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import imagesize
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
 Image: TypeAlias = np.ndarray  # uint8, (H, W, 3) BGR
 Picture: TypeAlias = Union[StrPath, bytes, np.ndarray, "PIL.Image.Image"]
 PICTURE = "a picture"
+# A PNG with an alpha channel or a transparent palette entry, or a WebP with the alpha flag.
+MAY_BE_TRANSPARENT = re.compile(
+    rb"(?s)\x89PNG.{21}([\x04\x06]|\x03.{,1024}tRNS)|RIFF.{4}WEBPVP8(X.{4}[\x10-\x1f\x30-\x3f]|L)"
+)
 
 
 def read_image(file: FileLike) -> Image:
@@ -35,6 +41,11 @@ def read_image(file: FileLike) -> Image:
     except ValueError:  # let the decoder judge it
         width = height = 0
     _check_pixels(source.name, width, height)
+    if MAY_BE_TRANSPARENT.match(data):  # OpenCV gives the alpha or the rotation, not both
+        from PIL import Image as Pillow
+
+        with suppress(OSError, DarknetError, Pillow.DecompressionBombError, SyntaxError):
+            return as_image(Pillow.open(io.BytesIO(data)))
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:
@@ -79,8 +90,12 @@ def as_image(picture: Any) -> Image:
             upright = ImageOps.exif_transpose(picture)
         except OSError as error:
             raise DarknetError(f"cannot decode the PIL image: {error}") from error
-        if upright.mode.startswith("I;16"):  # Pillow's own conversion clips these to white
-            return _from_array(np.asarray(upright).astype(np.uint16))
+        if upright.mode.startswith("I"):  # Pillow's own conversion clips these to white
+            return _from_array(np.asarray(upright).clip(0, 65535).astype(np.uint16))
+        if upright.has_transparency_data:
+            return _from_array(
+                cv2.cvtColor(np.asarray(upright.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+            )
         return cv2.cvtColor(np.asarray(upright.convert("RGB")), cv2.COLOR_RGB2BGR)
     hint = "; cv2.imread returns None for a file that it cannot read" if picture is None else ""
     raise DarknetError(
@@ -102,7 +117,11 @@ def _from_array(array: np.ndarray) -> Image:
     _check_pixels("the array", array.shape[1], array.shape[0])
     if channels == 3:
         return array
-    return cv2.cvtColor(array, cv2.COLOR_GRAY2BGR if channels == 1 else cv2.COLOR_BGRA2BGR)
+    image = cv2.cvtColor(array, cv2.COLOR_GRAY2BGR if channels == 1 else cv2.COLOR_BGRA2BGR)
+    # What is wholly transparent shows as white. Screen grabs leave all of the alpha at 0.
+    if channels == 4 and (alpha := array[:, :, 3]).any() and not alpha.all():
+        image[alpha == 0] = 255
+    return image
 
 
 def with_channels(image: Image, channels: int) -> np.ndarray:

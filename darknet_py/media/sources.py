@@ -7,24 +7,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from darknet_py.errors import DarknetError, Problems
-from darknet_py.files import StrPath, locate
+from darknet_py.files import StrPath, locate, not_found
 from darknet_py.formats.lists import read_paths
 from darknet_py.media import video
 from darknet_py.media.images import Image, as_image
+from darknet_py.media.naming import common_folder, output_names, under
 from darknet_py.redaction import redact
 
 IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .ppm .pgm .pnm .jp2 .avif".split()
+    ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .ppm .pgm .pnm .jp2 .avif .heic".split()
 )
 VIDEO_SUFFIXES = frozenset(
     ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .ts .mts .wmv .flv .3gp .ogv .h264 .mjpeg "
     ".mjpg .gif".split()
 )
 LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
+FILE_KINDS = ("image", "video")
+OWN_MARK = re.compile(r"\.(detected|crop\d+)\.\w+$")
 BULK = 4  # from this many pictures on, throughput matters more than latency
 
 
@@ -76,22 +79,27 @@ def failed(source: str, error: DarknetError, index: int = 0) -> Frame:
     return Frame(source, index, load)
 
 
-def walk(folder: StrPath, suffixes: frozenset[str], skip: Iterable[StrPath] = ()) -> list[str]:
-    """The folder's files with these suffixes, at any depth, sorted; hidden ones are left out."""
+def walk(folder: StrPath) -> list[str]:
+    """The folder's pictures and videos, at any depth, sorted; hidden ones are left out."""
 
     def refuse(error: OSError) -> None:
         raise DarknetError(f"{error.filename}: cannot read it: {error.strerror}") from error
 
-    found, seen = [], {os.path.realpath(path) for path in skip} - {os.path.realpath(folder)}
+    found, seen = [], set()
     for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         if (real := os.path.realpath(root)) in seen:
             folders.clear()
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        names = (name for name in files if not name.startswith(".") and suffix_of(name) in suffixes)
-        found += [os.path.join(root, name) for name in sorted(names)]
-    return found
+        found += [os.path.join(root, name) for name in sorted(files) if not name.startswith(".")]
+    return list(filter(_is_media, found))
+
+
+def _is_media(path: str) -> bool:
+    """A broken link counts, so that it is reported. A pipe, which would block, does not."""
+    known = suffix_of(path) in IMAGE_SUFFIXES or suffix_of(path) in VIDEO_SUFFIXES
+    return known and (os.path.isfile(path) or not os.path.exists(path))
 
 
 def image_files(source: StrPath) -> list[str]:
@@ -107,24 +115,27 @@ class Sources:
     """Listing is done at once, so that a wrong name fails early; reading is lazy."""
 
     given: Any
-    skip: Sequence[StrPath] = ()  # output folders, which are not searched
+    outputs: Sequence[StrPath] = ()  # folders in which this job's own files are no input
     items: list[Item] = field(init=False)
     lists: list[str] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
-        self._names: dict[str, int] = {}
         sources = self.given if isinstance(self.given, list | tuple) else [self.given]
         self.items = [item for source in sources for item in self._expand(source)]
+        files = {at: item for at, item in enumerate(self.items) if item.kind in FILE_KINDS}
+        names = output_names([i.target for i in files.values()], [i.name for i in files.values()])
+        for (at, item), name in zip(files.items(), names, strict=True):
+            self.items[at] = item._replace(name=name)
 
     def files(self) -> list[str]:
-        return self.lists + [item.target for item in self.items if item.kind in ("image", "video")]
+        return self.lists + [item.target for item in self.items if item.kind in FILE_KINDS]
 
     def check_any_exists(self) -> None:
         """Fail before a model is fetched for nothing."""
         for item in self.items:
-            if item.kind not in ("image", "video") or os.path.exists(item.target):
+            if item.kind not in FILE_KINDS or os.path.exists(item.target):
                 return
-        raise Problems([f"{os.path.abspath(item.target)}: not found" for item in self.items])
+        raise Problems([not_found(item.target) for item in self.items])
 
     def count(self) -> int | None:
         """How many frames there are, if that can be known."""
@@ -132,49 +143,42 @@ class Sources:
             return None
         return sum(video.count_frames(i.target) if i.kind == "video" else 1 for i in self.items)
 
-    def _unique(self, name: str) -> str:
-        """Two inputs with one base name get two output names, the same in every run."""
-        candidate = name
-        while candidate.casefold() in self._names:
-            self._names[name.casefold()] += 1
-            candidate = f"{name}-{self._names[name.casefold()]}"
-        self._names[candidate.casefold()] = 1
-        return candidate
+    def _is_own(self, path: str) -> bool:
+        place = PurePath(os.path.abspath(path))
+        return bool(OWN_MARK.search(place.name)) and any(
+            place.is_relative_to(os.path.abspath(folder)) for folder in self.outputs
+        )
 
-    def _expand(self, source: Any) -> Iterator[Item]:
+    def _expand(self, source: Any) -> list[Item]:
         if isinstance(source, Iterator):
-            yield Item("iterator", source)
-        elif not isinstance(source, str | os.PathLike | int):
-            yield Item("object", source)
-        elif source == "-":
-            yield Item("stdin", None)
-        elif os.path.isdir(
-            text := str(source) if isinstance(source, int) else os.fspath(source)
-        ) and not isinstance(source, int):
-            paths = walk(text, IMAGE_SUFFIXES | VIDEO_SUFFIXES, self.skip)
-            if not paths:
-                raise DarknetError(f"{text}: holds no pictures or videos")
-            yield from (self._single(path, os.path.relpath(path, text)) for path in paths)
-        elif suffix_of(text) in LIST_SUFFIXES and "://" not in text:
-            self.lists.append(text)
-            if not (paths := read_paths(text)):
-                raise DarknetError(f"{text}: lists no pictures or videos")
-            yield from map(self._single, paths)
-        elif re.search(r"[*?[]", text) and "://" not in text and not os.path.exists(text):
-            paths = sorted(glob.glob(os.path.expanduser(text), recursive=True))
-            paths = [path for path in paths if suffix_of(path) in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
-            yield from map(self._single, paths or [text])
-        elif isinstance(source, int) or (text.isdecimal() and not os.path.exists(text)):
-            yield Item("live", int(text), self._unique(f"camera-{text}"))
-        else:
-            yield self._single(text)
+            return [Item("iterator", source)]
+        if not isinstance(source, str | os.PathLike | int):
+            return [Item("object", source)]
+        text = str(source) if isinstance(source, int) else os.fspath(source)
+        if text == "-":
+            return [Item("stdin", None)]
+        if isinstance(source, int) or (text.isdecimal() and not os.path.exists(text)):
+            return [Item("live", int(text), f"camera-{text}")]
+        paths = self._listed(text)
+        if not paths:
+            raise DarknetError(f"{text}: holds no pictures or videos")
+        root = os.path.abspath(text) if os.path.isdir(text) else common_folder(paths)
+        return [_item(path, root) for path in paths]
 
-    def _single(self, text: str, relative: str = "") -> Item:
-        if "://" in text or text.startswith("/dev/video"):
-            name = re.sub(r"[^\w.]+", "-", redact(text).split("@")[-1].split("://")[-1])
-            return Item("live", text, self._unique(name.strip("-.")[:80] or "stream"))
-        name = self._unique(os.path.splitext(relative or PurePath(text).name)[0])
-        return Item("video" if suffix_of(text) in VIDEO_SUFFIXES else "image", text, name)
+    def _listed(self, text: str) -> list[str]:
+        if "://" in text:
+            return [text]
+        if os.path.isdir(text):
+            return [path for path in walk(text) if not self._is_own(path)]
+        if suffix_of(text) in LIST_SUFFIXES:
+            self.lists.append(text)
+            return read_paths(text)
+        if re.search(r"[*?[]", text) and not os.path.exists(text):
+            matches = sorted(glob.glob(os.path.expanduser(text), recursive=True))
+            return [path for path in matches if _is_media(path) and not self._is_own(path)] or [
+                text
+            ]
+        return [text]
 
     def runs(self) -> Iterator[Run]:
         for still, group in groupby(self.items, lambda item: item.kind in ("image", "object")):
@@ -199,9 +203,15 @@ class Sources:
         with open(0, "rb", buffering=0, closefd=False) as stream:
             for line in stream:
                 if text := os.fsdecode(line).lstrip("\ufeff").strip():
-                    yield from frames_of(
-                        self._single(text if "://" in text else str(locate(text, Path())))
-                    )
+                    item = _item(text if "://" in text else str(locate(text)), os.getcwd())
+                    yield from frames_of(item._replace(name=os.path.splitext(item.name)[0]))
+
+
+def _item(text: str, root: str) -> Item:
+    if "://" in text or text.startswith("/dev/video"):
+        name = re.sub(r"\W+", "-", redact(text).split("@")[-1].split("://")[-1])
+        return Item("live", text, name.strip("-")[:80] or "stream")
+    return Item("video" if suffix_of(text) in VIDEO_SUFFIXES else "image", text, under(text, root))
 
 
 def frames_of(item: Item) -> Iterator[Frame]:

@@ -14,6 +14,7 @@ from darknet_py.redaction import redact
 
 Shot = tuple[int, Image, float]  # frame number, picture, frames a second
 DEFAULT_FPS = 25.0
+LONGEST_HOLE = 500  # failed reads in a row, after which a file is taken to have ended
 TIMEOUT_MS = 10_000
 RETRY_SECONDS = (0.2, 5.0)  # the first wait, and the longest
 
@@ -68,17 +69,25 @@ def read_file(path: str) -> Iterator[Shot]:
 
 def _every_frame(capture: cv2.VideoCapture, name: str) -> Iterator[Shot]:
     fps, stated, index, seconds = _fps(capture), _stated_frames(capture), 0, 0.0
+    misses = lost = 0
     try:
-        while (shot := capture.read())[0]:
-            seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield index, shot[1], fps
+        while misses <= (LONGEST_HOLE if index < stated else 0):
+            read, image = capture.read()
+            if not read:
+                misses += 1
+                continue
+            seconds, lost, misses = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, lost + misses, 0
+            yield index, image, fps
             index += 1
     finally:
         capture.release()
     if not index:
         raise DarknetError(f"{name}: cannot decode it as a video; it is damaged or cut short")
-    # The stated count is an estimate in some containers, so only a clear shortfall is a fault.
-    if max(index, seconds * fps) < 0.95 * stated - 2 * fps:
+    if lost:
+        raise DarknetError(f"{name}: is damaged; only {index} of its {stated} frames decode")
+    # AVI counts its frames. Elsewhere the count may follow the sound, or include trimmed frames.
+    slack = 2 if name.lower().endswith(".avi") else 0.02 * stated + fps
+    if max(index, seconds * fps) < stated - slack:
         raise DarknetError(f"{name}: ends after {index} of its {stated} frames; it is cut short")
 
 

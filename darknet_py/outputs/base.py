@@ -24,4 +24,4 @@ class StopJob(Exception):
 
 
 def file_stem(frame: Frame) -> str:
-    return frame.name if frame.fps is None else f"{frame.name}_{frame.number:06d}"
+    return frame.name if frame.fps is None else f"{frame.name}.frame{frame.number:06d}"

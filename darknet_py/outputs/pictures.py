@@ -54,17 +54,17 @@ class PictureSink(Sink):
 
     def __init__(self, folder: StrPath, inputs: Inputs, saved: Callable[[Path], None]) -> None:
         self.folder, self.inputs, self.saved = Path(folder), inputs, saved
-        self._paths: dict[str, Path] = {}
+        self._paths: dict[int, Path] = {}
 
     def prepare(self, frame: Frame, found: Detections) -> None:
         if frame.fps is None:
             path = self.inputs.free(self.folder / frame.name, ".detected" + _suffix(frame))
             write_image(path, found.draw())
-            self._paths[frame.name] = path
+            self._paths[id(found)] = path
 
     def write(self, frame: Frame, found: Detections) -> None:
         if frame.fps is None:
-            self.saved(self._paths.pop(frame.name))
+            self.saved(self._paths.pop(id(found)))
 
 
 class CropSink(Sink):

@@ -3,8 +3,9 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
@@ -63,19 +64,26 @@ class Recording:
 
 
 class VideoSink(Sink):
-    def __init__(self, place: Callable[[Frame], Path], saved: Callable[[Path], None]) -> None:
-        self.place, self.saved = place, saved
-        self._name: str | None = None
+    def __init__(
+        self,
+        place: Callable[[Frame], Path],
+        saved: Callable[[Path], None],
+        earlier: Callable[[Frame], Iterable[Detections]] = lambda first: (),
+    ) -> None:
+        """`earlier` gives the frames before a video's first, in a resumed job."""
+        self.place, self.saved, self.earlier = place, saved, earlier
+        self._last: Frame | None = None
         self._recording: Recording | None = None
 
     def write(self, frame: Frame, found: Detections) -> None:
-        if frame.name != self._name:
+        last, self._last = self._last, frame
+        if last is None or frame.source != last.source or frame.number <= last.number:
             self.close()
-        if frame.fps is not None:
-            image = found.draw()
-            if self._recording is None:
-                self._recording = Recording(self.place(frame), frame.fps, image)
-                self._name = frame.name
+        if frame.fps is None:
+            return
+        for each in [found] if self._recording else chain(self.earlier(frame), [found]):
+            image = each.draw()
+            self._recording = self._recording or Recording(self.place(frame), frame.fps, image)
             self._recording.add(image, frame.is_live)
 
     def close(self) -> None:

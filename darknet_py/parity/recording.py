@@ -18,7 +18,6 @@ from darknet_py.options import Options
 from darknet_py.parity import defects
 from darknet_py.parity.dumps import Dump
 from darknet_py.parity.libdarknet import Library
-from darknet_py.parity.measure import TOLERANCE
 from darknet_py.parity.report import Comparison
 from darknet_py.parity.seeded import make_lively, seeded_input
 
@@ -78,9 +77,9 @@ class Subject:
         outputs = library.record(self.net, self.weights, self.input, self.layers)
         return self._dump(str(library.path), outputs)
 
-    def compare(self, library: Library, tolerance: float = TOLERANCE) -> Comparison:
+    def compare(self, library: Library, required: Sequence[int], tolerance: float) -> Comparison:
         theirs, ours = self.darknets(library), self.ours()
-        comparison = Comparison.of(ours, theirs, self.layers, tolerance)
+        comparison = Comparison.of(ours, theirs, required, tolerance)
         if row := comparison.first_divergence:
             outputs = ours.outputs[row.layer], theirs.outputs[row.layer]
             comparison.cause = defects.divergence(

@@ -45,6 +45,8 @@ class Comparison:
             error = None if a is None or b is None else worst_error(a, b)
             sizes = (None if a is None else a.size, None if b is None else b.size)
             rows.append(Row(index, kinds.get(index, ""), index in heads, sizes, error))
+        if layers and (absent := [str(row.layer) for row in rows if row.error is None]):
+            raise DarknetError(f"{both} do not both have layer {', '.join(absent)}; leave it out")
         if all(row.error is None for row in rows):
             raise DarknetError(f"{both} have none of these layers in common, so nothing is proved")
         return cls((found.label, expected.label), rows, tolerance)

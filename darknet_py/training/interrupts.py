@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from darknet_py.console import stop_signals
+
 ECHO_SECONDS = 1  # torchrun passes on a signal that the terminal has already sent
 
 
@@ -28,7 +30,7 @@ def deferred_stop() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
 
     main = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if main else ()
+    signals = stop_signals() if main else []
     previous = [signal.signal(number, handle) for number in signals]
     try:
         yield stop
