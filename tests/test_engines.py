@@ -32,7 +32,7 @@ from darknet_py.engines.base import LanePool
 from darknet_py.engines.graph import Graph
 from darknet_py.engines.runtime import core, settings
 from darknet_py.engines.torch_engine import DeviceLane, true_float32
-from darknet_py.parity.measure import worst_error
+from darknet_py.parity.measure import agree, worst_error
 
 CAPABILITIES = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
@@ -203,3 +203,9 @@ def test_tf32_is_off_only_while_we_run():
     with true_float32():
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"
     assert torch.backends.cudnn.conv.fp32_precision == before
+
+
+def test_rounding_that_a_network_amplifies_is_no_disagreement():
+    expected = np.linspace(1, 2, 5000)
+    assert agree(expected * 1.01, expected, nearby=expected * 1.005)
+    assert not agree(expected * 1.01, expected, nearby=expected * 1.000001)

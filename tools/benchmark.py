@@ -69,10 +69,10 @@ class Subject:
             size=checked_size(size or None),
         )
         if not weights:
-            with torch.no_grad():  # few boxes, as from a trained model
+            with torch.no_grad():  # no boxes, rather than the thousands that noise would give
                 for head in make_lively(net).heads:
                     bias = net.layers[head.sources[0]].arrays()[0].values
-                    bias.view(head.num, -1)[:, 4] -= 6
+                    bias.view(head.num, -1)[:, 4] -= 30
         sides = "{}x{}".format(*net.size)
         subject = cls(
             f"{Path(cfg).name.removesuffix('.cfg')} {sides}",

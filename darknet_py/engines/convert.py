@@ -17,7 +17,8 @@ from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
 from darknet_py.loading import load
 from darknet_py.options import Options, usable_cores
-from darknet_py.parity.measure import agree
+from darknet_py.parity.measure import agree, jittered
+from darknet_py.parity.seeded import seeded_input
 
 
 def compile_network(
@@ -28,9 +29,13 @@ def compile_network(
     if spec.stateful:
         raise UnsupportedError(f"{name}: OpenVINO keeps no recurrent state here", expected=True)
     graph = Graph(net, taps)
-    example = np.random.default_rng(0).random((options.batch or 1, *graph.input_shape), np.float32)
+    example = np.concatenate([seeded_input(net.input_shape, i) for i in range(options.batch or 1)])
+    example = example if taps else np.ascontiguousarray(example.transpose(0, 2, 3, 1))
     with torch.no_grad():
-        expected = [output.numpy() for output in graph(torch.from_numpy(example))]
+        expected, nearby = (
+            [output.numpy() for output in graph(torch.from_numpy(x))]
+            for x in (example, jittered(example))
+        )
     try:
         model = to_openvino(graph, example)
         if options.precision == "int8":
@@ -45,7 +50,7 @@ def compile_network(
     except (RuntimeError, ov.frontend.OpConversionFailure, ov.frontend.GeneralFailure) as error:
         cause = first_line(error)
         raise UnsupportedError(f"{name}: OpenVINO cannot compile it ({cause})") from error
-    if options.precision == "fp32" and not all(map(agree, found, expected)):
+    if options.precision == "fp32" and not all(map(agree, found, expected, nearby)):
         raise UnsupportedError(f"{name}: OpenVINO's results differ from torch's")
     del net, graph, model
     stream = io.BytesIO()

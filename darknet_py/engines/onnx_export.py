@@ -20,7 +20,7 @@ from darknet_py.files import StrPath, write_bytes
 from darknet_py.inference import boxes as geometry
 from darknet_py.inference.nms import exponent
 from darknet_py.network import Darknet
-from darknet_py.parity.measure import SCORE_SCALE, agree, worst_error
+from darknet_py.parity.measure import SCORE_SCALE, agree, jittered, worst_error
 from darknet_py.parity.seeded import seeded_input
 from darknet_py.storage import count_values
 
@@ -122,10 +122,10 @@ def export(module: Plain, path: StrPath, names: Sequence[str], resize: str = "au
     x = torch.from_numpy(np.concatenate([seeded_input(net.input_shape, seed) for seed in range(3)]))
     module.eval().requires_grad_(False)
     with _quiet():
-        # With NMS, rounding can reorder near ties, so of its results only scores are compared.
-        expected = dict(enumerate(output.numpy() for output in module(x)))
-        if isinstance(module, WithNms):
-            expected = {at: expected[at] for at in (1, 4, 5)}
+        expected, nearby = (
+            [output.numpy() for output in module(batch)]
+            for batch in (x, torch.from_numpy(jittered(x.numpy())))
+        )
         fold(net)
         try:
             program = torch.onnx.export(
@@ -150,12 +150,13 @@ def export(module: Plain, path: StrPath, names: Sequence[str], resize: str = "au
     del program
 
     found = _run(model.SerializeToString(), x.numpy())
-    pairs = [(found[at], wanted) for at, wanted in expected.items()]
-    if not all(agree(*pair) for pair in pairs):
+    # With NMS, rounding can reorder near ties, so of its results only the scores are compared.
+    checked = (1, 4, 5) if isinstance(module, WithNms) else range(len(expected))
+    if not all(agree(found[at], expected[at], nearby[at]) for at in checked):
         raise DarknetError(f"{cfg}: the export does not match the module, so nothing was written")
     del model.graph.output[len(module.names) :]
     write_bytes(path, model.SerializeToString())
-    return max(worst_error(*pair, SCORE_SCALE) for pair in pairs)
+    return max(worst_error(found[at], expected[at], SCORE_SCALE) for at in checked)
 
 
 def _strip(graph: onnx.GraphProto) -> None:

@@ -23,10 +23,20 @@ def worst_error(found: np.ndarray, expected: np.ndarray, floor: float = 1e-30) -
     return float(errors(found, expected, floor).max(initial=0))
 
 
-def agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Whether two engines computed the same function. Rounding may tip a few values over a step,
-    as in a class tree or an xnor layer."""
+def jittered(x: np.ndarray) -> np.ndarray:
+    """The input, off by about as much as float32 rounding in one layer."""
+    noise = np.random.default_rng(0).standard_normal(x.shape, np.float32)
+    return np.asarray(x * (1 + 1e-6 * noise))
+
+
+def agree(found: np.ndarray, expected: np.ndarray, nearby: np.ndarray) -> bool:
+    """Whether two engines computed the same function. `nearby` is what `expected` becomes for the
+    jittered input: some networks amplify rounding, and it can tip a few values over a step."""
     if found.shape != expected.shape:
         return False
-    differ = (errors(found, expected, SCORE_SCALE) > 10 * TOLERANCE) & ~np.isnan(expected).ravel()
-    return bool(differ.mean() <= 0.001)
+
+    def spread(other: np.ndarray) -> float:
+        known = errors(other, expected, SCORE_SCALE)[~np.isnan(expected).ravel()]
+        return float(np.quantile(np.append(known, 0), 0.999, method="higher"))
+
+    return spread(found) <= 10 * max(TOLERANCE, spread(nearby))
