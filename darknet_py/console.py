@@ -18,11 +18,9 @@ def printable(text: str) -> str:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Ctrl-C, kill, and a closed terminal, less those that the caller has had ignored (nohup)."""
-    known = (
-        getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-    )
-    return [number for number in known if signal.getsignal(number) is not signal.SIG_IGN]
+    """Ctrl-C, kill, and a closed terminal unless nohup has that ignored."""
+    hangs_up = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
 
 
 def _print(text: str, stream: TextIO) -> None:

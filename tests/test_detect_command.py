@@ -248,6 +248,8 @@ def test_the_sample_video(dpy):
 @needs_linux
 @pytest.mark.parametrize("how", ["SIGINT", "SIGHUP", "SIGKILL"])
 def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
+    if signal.getsignal(getattr(signal, how)) is signal.SIG_IGN and how == "SIGHUP":
+        pytest.skip("under nohup, a hang-up is rightly ignored")
     line = ["detect", QR_PICTURE, write_video(tmp_path / "v.avi", 1200), QR_PICTURE, *QR]
     assert dpy(*line, "--json", "whole.jsonl", "--csv", "whole.csv").status == 0
     line += ["--json", "part.jsonl", "--csv", "part.csv", "--save", "out"]
