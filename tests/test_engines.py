@@ -1,6 +1,7 @@
 """The cache, Winograd, the precisions and the device path."""
 
 import importlib.util
+import json
 import os
 import subprocess
 
@@ -170,14 +171,15 @@ def test_winograd_is_used_only_on_wide_layers():
 )
 def test_a_lower_precision_finds_the_same_codes_or_is_refused(engine, precision, qr, dpy):
     calibrate = ["--calibrate", QR_PICTURE] if precision == "int8" else []
+    options = ["--engine", engine, "--precision", precision, *calibrate]
     if precision.upper() not in CAPABILITIES:
-        options = ["--engine", engine, "--precision", precision, *calibrate]
         dpy("detect", QR_PICTURE, *QR, "--device", "cpu", *options).refused(
             f"no {precision} instructions"
         )
         return
     if calibrate:
         pytest.importorskip("nncf", reason="needs the int8 extra")
+    assert json.loads(dpy("detect", QR_PICTURE, *QR, *options, "--json").out)["detections"]
     detector = Detector(
         "qr", engine=engine, precision=precision, calibrate=QR_PICTURE if calibrate else None
     )

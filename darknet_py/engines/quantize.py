@@ -1,7 +1,9 @@
 """int8 by NNCF's post-training quantisation, calibrated on the user's images."""
 
 import logging
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 import numpy as np
 
@@ -26,13 +28,14 @@ def quantize(model: ov.Model, samples: Sequence[str], mode: str) -> ov.Model:
 
     chosen = list(samples[:: -(-len(samples) // MAX_SAMPLES)])
     nncf.set_log_level(logging.ERROR)
-    return nncf.quantize(
-        model,
-        nncf.Dataset(chosen, load),
-        subset_size=len(chosen),
-        preset=nncf.QuantizationPreset.MIXED,
-        ignored_scope=nncf.Scope(names=_decoding(model), validate=False),
-    )
+    with redirect_stdout(sys.stderr):  # its progress bars would land among our results
+        return nncf.quantize(
+            model,
+            nncf.Dataset(chosen, load),
+            subset_size=len(chosen),
+            preset=nncf.QuantizationPreset.MIXED,
+            ignored_scope=nncf.Scope(names=_decoding(model), validate=False),
+        )
 
 
 def _decoding(model: ov.Model) -> list[str]:
