@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import subprocess
+import weakref
 
 import numpy as np
 import pytest
@@ -193,11 +194,19 @@ def test_the_device_path_equals_the_host_path(mode, pair):
     """Resizing and selecting on tensors, as on a GPU, which this takes if there is one."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     detector = Detector(*pair, engine="torch", device=device, batch=4, resize=mode)
-    detector.engine._pool = LanePool(lambda: DeviceLane(detector.engine), 1)
+    detector.engine._pool = LanePool(lambda: DeviceLane(detector.engine.program), 1)
     images = [picture(60 + 9 * (seed // 3), 44, seed) for seed in range(7)]
     host = Detector(*pair, device="cpu", resize=mode)
     for found, image in zip(detector(images, 0.4), images, strict=True):
         same(found, host(image, 0.4))
+
+
+def test_a_dropped_engine_is_freed_without_a_collection(pair):
+    detector = Detector(*pair, engine="torch")
+    detector(picture())
+    graph = weakref.ref(detector.engine.program.graph)
+    del detector
+    assert graph() is None
 
 
 def test_tf32_is_off_only_while_we_run():

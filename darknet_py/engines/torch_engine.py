@@ -1,9 +1,9 @@
 """Run the module itself, on a CPU or a GPU."""
 
 import threading
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -70,41 +70,15 @@ def true_float32() -> Iterator[None]:
             torch.backends.cudnn.benchmark = benchmark
 
 
-class TorchEngine(Engine):
-    name = "torch"
+@dataclass(frozen=True)
+class Program:
+    """What lanes run. They do not point back to the engine, so dropping it frees its memory."""
 
-    def __init__(self, net: Darknet, options: Options, device: str, taps: Taps = ()) -> None:
-        """Takes `net` for its own and changes it."""
-        super().__init__(describe(net))
-        self.device, self.place = device, open_device(device)
-        _check_precision(self.place, options.precision)
-        on_cpu = self.place.type == "cpu"
-        self.batch = options.batch or (1 if on_cpu else GPU_BATCH)
-        if self.spec.stateful and not taps:
-            self.batch = 1  # frames follow one another in time
-        self.threads = options.threads or usable_cores()
-        if options.threads:
-            torch.set_num_threads(options.threads)
-        self.dtype = DTYPES[options.precision]
-        self.graph = Graph(net, taps)
-        net.place(self.place)
-        for layer in net.layers:
-            if not isinstance(layer, Head):
-                layer.to(self.dtype)
-        # With no cycle, dropping the engine frees its GPU memory at once.
-        self._pool = LanePool(partial(HostLane if on_cpu else DeviceLane, weakref.proxy(self)), 1)
-
-    def workers(self, many: bool) -> int:
-        if self.spec.stateful or self.threads == 1:
-            return 1
-        return 2 if self.place.type == "cpu" else min(self.threads, 12)  # all but one decode
-
-    def pool(self, many: bool) -> LanePool:
-        return self._pool
-
-    def reset(self) -> None:
-        with self._pool.lane():
-            self.graph.net.reset()
+    graph: Graph
+    dtype: torch.dtype
+    place: torch.device
+    batch: int
+    stateful: bool
 
     def forward(self, x: Tensor) -> list[Tensor]:
         x = x.to(self.dtype)
@@ -114,13 +88,49 @@ class TorchEngine(Engine):
             return list(self.graph(x))
 
 
+class TorchEngine(Engine):
+    name = "torch"
+
+    def __init__(self, net: Darknet, options: Options, device: str, taps: Taps = ()) -> None:
+        """Takes `net` for its own and changes it."""
+        super().__init__(describe(net))
+        self.device, place = device, open_device(device)
+        _check_precision(place, options.precision)
+        on_cpu = place.type == "cpu"
+        self.batch = options.batch or (1 if on_cpu else GPU_BATCH)
+        if self.spec.stateful and not taps:
+            self.batch = 1  # frames follow one another in time
+        self.threads = options.threads or usable_cores()
+        if options.threads:
+            torch.set_num_threads(options.threads)
+        dtype, graph = DTYPES[options.precision], Graph(net, taps)
+        net.place(place)
+        for layer in net.layers:
+            if not isinstance(layer, Head):
+                layer.to(dtype)
+        self.program = Program(graph, dtype, place, self.batch, self.spec.stateful)
+        self._pool = LanePool(partial(HostLane if on_cpu else DeviceLane, self.program), 1)
+
+    def workers(self, many: bool) -> int:
+        if self.spec.stateful or self.threads == 1:
+            return 1
+        return 2 if self.device == "cpu" else min(self.threads, 12)  # all but one decode
+
+    def pool(self, many: bool) -> LanePool:
+        return self._pool
+
+    def reset(self) -> None:
+        with self._pool.lane():
+            self.program.graph.net.reset()
+
+
 class HostLane(Lane):
-    def __init__(self, engine: TorchEngine) -> None:
-        self.engine = engine
-        self.input = np.zeros((engine.batch, *engine.graph.input_shape), np.float32)
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.input = np.zeros((program.batch, *program.graph.input_shape), np.float32)
 
     def run(self, count: int) -> list[Any]:
-        return [y.numpy() for y in self.engine.forward(torch.from_numpy(self.input[:count]))]
+        return [y.numpy() for y in self.program.forward(torch.from_numpy(self.input[:count]))]
 
 
 def _take(x: Tensor, index: Tensor, axis: int) -> Tensor:
@@ -132,14 +142,14 @@ class DeviceLane(Lane):
 
     arrays = torch
 
-    def __init__(self, engine: TorchEngine) -> None:
-        self.engine = engine
-        self.input = torch.zeros(engine.batch, *engine.graph.input_shape, device=engine.place)
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.input = torch.zeros(program.batch, *program.graph.input_shape, device=program.place)
         self._plans: dict[tuple[int, int, str], resize.Plan] = {}
         self._captured: dict[int, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
 
     def _upload(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.engine.place)
+        return torch.tensor(array, device=self.program.place)
 
     def fill(self, images: Sequence[Image], mode: str) -> None:
         _, height, width, channels = self.input.shape
@@ -164,14 +174,14 @@ class DeviceLane(Lane):
         self.input[: len(values)] = self._upload(values)
 
     def run(self, count: int) -> list[Any]:
-        engine = self.engine
-        if engine.place.type != "cuda":
-            return engine.forward(self.input[:count])
-        with torch.cuda.device(engine.place):
-            if engine.spec.stateful:  # a recorded graph would replay the first step's state
+        program = self.program
+        if program.place.type != "cuda":
+            return program.forward(self.input[:count])
+        with torch.cuda.device(program.place):
+            if program.stateful:  # a recorded graph would replay the first step's state
                 with true_float32():
-                    return engine.forward(self.input[:count])
-            size = min(engine.batch, 1 << (count - 1).bit_length())
+                    return program.forward(self.input[:count])
+            size = min(program.batch, 1 << (count - 1).bit_length())
             if size not in self._captured:
                 self._captured[size] = self._capture(self.input[:size])
             graph, outputs = self._captured[size]
@@ -185,11 +195,11 @@ class DeviceLane(Lane):
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 for _ in range(3):  # cuDNN chooses its kernels, which it cannot do in a recording
-                    self.engine.forward(x)
+                    self.program.forward(x)
             torch.cuda.current_stream().wait_stream(side)
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                return graph, self.engine.forward(x)
+                return graph, self.program.forward(x)
 
     def fetch(self, array: Any) -> np.ndarray:
         return np.asarray(array.cpu())
