@@ -23,7 +23,7 @@ from darknet_py.inference.detector import Detector, Request
 from darknet_py.inference.model import ErrorHandler
 from darknet_py.inference.pipeline import chunks
 from darknet_py.media.images import Image
-from darknet_py.media.sources import Frame, Item, Run, frames_of
+from darknet_py.media.sources import FILE_KINDS, Frame, Item, Run, frames_of
 from darknet_py.options import Options, usable_cores
 from darknet_py.redaction import redact
 
@@ -113,8 +113,6 @@ def connected(address: str) -> Iterator[Any]:
 
 def _tasks(items: Sequence[Item], workers: int) -> list[list[tuple[Item, str]]]:
     """Runs of pictures, and each video alone, in order."""
-    if other := next((item for item in items if item.kind not in ("image", "video")), None):
-        raise DarknetError(f"--ray takes files, folders and lists, not a {other.kind} source")
     size = max(1, min(TASK_SIZE, len(items) // (4 * workers)))
     tasks = []
     for kind, group in groupby(items, lambda item: item.kind):
@@ -133,7 +131,9 @@ def detect_on_ray(
 ) -> Generator[tuple[Frame, Detections], None, None]:
     """What `detector.process` would give, from `workers` copies of it; by default, one for each
     GPU of the cluster, or else for each `threads` of its CPUs."""
-    if not _tasks(items, 1):
+    if other := next((item for item in items if item.kind not in FILE_KINDS), None):
+        raise DarknetError(f"--ray takes files, folders and lists, not a {other.kind} source")
+    if not items:
         return
     with connected(address) as ray:
         resources, options = ray.cluster_resources(), detector.options

@@ -3,9 +3,11 @@
 import math
 import signal
 import sys
+import threading
 import time
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, TextIO, cast
 
 
@@ -17,10 +19,19 @@ def printable(text: str) -> str:
     )
 
 
-def stop_signals() -> list[signal.Signals]:
-    """Ctrl-C, kill, and a closed terminal unless nohup has that ignored."""
-    hangs_up = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hangs_up else [])]
+@contextmanager
+def on_stop(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Handle Ctrl-C, kill, and a closed terminal unless nohup has that ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if main}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 def _print(text: str, stream: TextIO) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 
-from darknet_py.console import stop_signals, tell
+from darknet_py.console import on_stop, tell
 from darknet_py.errors import DarknetError, DarknetWarning, Problems, UsageError, first_line
 
 PROBLEMS_SHOWN = 200
@@ -107,11 +107,11 @@ def _as_a_process() -> Iterator[None]:
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (it was closed for us)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    handlers = {
-        number: signal.signal(number, signal.default_int_handler) for number in stop_signals()
-    }
     original = sys.stderr
-    with open(os.dup(2), "w", 1, original.encoding, "backslashreplace") as ours:
+    with (
+        on_stop(signal.default_int_handler),
+        open(os.dup(2), "w", 1, original.encoding, "backslashreplace") as ours,
+    ):
         if not os.environ.get("DPY_DEBUG"):
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
@@ -123,5 +123,3 @@ def _as_a_process() -> Iterator[None]:
             faulthandler.disable()
             sys.stderr = original
             os.dup2(ours.fileno(), 2)
-            for number, handler in handlers.items():
-                signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """What the rest of the library knows of an engine, none of which needs torch."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -86,14 +87,11 @@ class LanePool:
     def __init__(self, make: Callable[[], Lane], limit: int) -> None:
         self._make = make
         self._idle: SimpleQueue[Lane] = SimpleQueue()
-        self._permits: SimpleQueue[None] = SimpleQueue()
-        for _ in range(limit):
-            self._permits.put(None)
+        self._permits = threading.Semaphore(limit)
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
-        self._permits.get()
-        try:
+        with self._permits:
             try:
                 lane = self._idle.get_nowait()
             except Empty:
@@ -102,5 +100,3 @@ class LanePool:
                 yield lane
             finally:
                 self._idle.put(lane)
-        finally:
-            self._permits.put(None)

@@ -65,6 +65,10 @@ class Filters(nn.Module):
     def norm_arrays(self) -> list[Array]:
         return self.norm.arrays() if self.norm and self.stores_norm else []
 
+    def kernel_arrays(self) -> list[Array]:
+        """The file order of a convolution; a matrix has its batch norm last."""
+        return [Array("bias", self.bias), *self.norm_arrays(), Array("weight", self.weight)]
+
     def initialize(self, generator: torch.Generator) -> None:
         bound = math.sqrt(2 * self.bias.numel() / self.weight.numel())
         self.weight.uniform_(-bound, bound, generator=generator)
@@ -144,12 +148,7 @@ class ConvBlock(nn.Module):
         self.flops = 2 * self.filters.weight.numel() * self.shape.h * self.shape.w
 
     def arrays(self) -> list[Array]:
-        filters = self.filters
-        return [
-            Array("bias", filters.bias),
-            *filters.norm_arrays(),
-            Array("weight", filters.weight),
-        ]
+        return self.filters.kernel_arrays()
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         g = self.geometry

@@ -113,12 +113,7 @@ class Deconvolutional(Layer):
         self.flops = 2 * self.filters.weight.numel() * h * w
 
     def arrays(self) -> list[Array]:
-        filters = self.filters
-        return [
-            Array("bias", filters.bias),
-            *filters.norm_arrays(),
-            Array("weight", filters.weight),
-        ]
+        return self.filters.kernel_arrays()
 
     def spread(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return F.conv_transpose2d(x, weight, bias, self.stride, self.padding)

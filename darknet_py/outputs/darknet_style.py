@@ -20,14 +20,13 @@ from darknet_py.outputs.pictures import Inputs
 JSON_FLOOR = 0.005
 
 
-def _round(value: float) -> int:
-    """C's round(), which takes a half away from zero."""
-    return int(math.copysign(math.floor(abs(value) + 0.5), value))
+def _round(value: float) -> float:
+    """C's round(): a half goes away from zero, and -0 keeps the sign that printf shows."""
+    return math.copysign(math.floor(abs(value) + 0.5), value)
 
 
 def _place(x1: float, y1: float, x2: float, y2: float) -> str:
-    # The sign survives rounding to zero, and printf shows it.
-    left, top, w, h = (math.copysign(_round(v), v) for v in (x1, y1, x2 - x1, y2 - y1))
+    left, top, w, h = map(_round, (x1, y1, x2 - x1, y2 - y1))
     return f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {w:4.0f}   height: {h:4.0f})"
 
 

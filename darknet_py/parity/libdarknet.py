@@ -92,7 +92,7 @@ class Library:
         return outputs
 
 
-def plain_cfg(net: Darknet, **changes: object) -> bytes:
+def plain_cfg(net: Darknet) -> bytes:
     """The cfg as we read it, for one image, with nothing that Darknet's parser trips on."""
     width, height = net.size
     settings = {"batch": 1, "subdivisions": 1, "time_steps": 1}
@@ -106,7 +106,7 @@ def plain_cfg(net: Darknet, **changes: object) -> bytes:
         if values.get("activation") == "silu":
             values["activation"] = "swish"
         if section.index < 0:
-            values = values | settings | changes
+            values |= settings
         lines += [f"[{name}]", *(f"{key}={value}" for key, value in values.items())]
     return os.fsencode("\n".join(lines) + "\n")
 

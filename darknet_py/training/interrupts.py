@@ -1,14 +1,13 @@
 """Let an iteration finish on Ctrl-C or SIGTERM, so that what is saved is whole."""
 
 import os
-import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from darknet_py.console import stop_signals
+from darknet_py.console import on_stop
 
 ECHO_SECONDS = 1  # torchrun passes on a signal that the terminal has already sent
 
@@ -29,11 +28,5 @@ def deferred_stop() -> Iterator[threading.Event]:
         elif time.monotonic() - first > ECHO_SECONDS:
             raise KeyboardInterrupt
 
-    main = threading.current_thread() is threading.main_thread()
-    signals = stop_signals() if main else []
-    previous = [signal.signal(number, handle) for number in signals]
-    try:
+    with on_stop(handle):
         yield stop
-    finally:
-        for number, handler in zip(signals, previous, strict=True):
-            signal.signal(number, handler)

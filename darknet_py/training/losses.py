@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darknet_py.formats.cfg import Section
 from darknet_py.inference import boxes
 from darknet_py.layers.heads import Detection, Region, Size, Yolo
 
@@ -91,6 +92,10 @@ def _planar(parts: list[Tensor], like: Tensor) -> Tensor:
 
 def _up_weight(truth: Tensor) -> Tensor:
     return 2 - truth[:, 3:4] * truth[:, 4:5]
+
+
+def _scales(section: Section) -> dict[str, float]:
+    return {k: section.number(f"{k}_scale", 1) for k in ("coord", "object", "noobject", "class")}
 
 
 class YoloLoss:
@@ -203,9 +208,7 @@ class RegionLoss:
     def __init__(self, head: Region) -> None:
         self.head, section = head, head.section
         self.most = section.integer("max", head.dialect.region_max_truths, 1)
-        self.scales = {
-            k: section.number(f"{k}_scale", 1) for k in ("coord", "object", "noobject", "class")
-        }
+        self.scales = _scales(section)
         self.ignore = section.number("thresh", 0.5)
         self.rescore, self.by_anchor = section.flag("rescore"), section.flag("bias_match")
 
@@ -255,9 +258,7 @@ class RegionLoss:
 class DetectionLoss:
     def __init__(self, head: Detection) -> None:
         self.head, section = head, head.section
-        self.scales = {
-            k: section.number(f"{k}_scale", 1) for k in ("coord", "object", "noobject", "class")
-        }
+        self.scales = _scales(section)
         self.rescore, self.random = section.flag("rescore"), section.flag("random")
 
     def __call__(self, x: Tensor, truths: Tensor, size: Size, seen: int) -> Tensor:
