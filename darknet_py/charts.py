@@ -6,9 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath, replacing
+from darknet_py.files import MARK, StrPath, replacing
 
-FORMATS = ("png", "svg", "pdf", "jpg")
+FORMATS: dict[str, dict[str, Any]] = {  # and how each takes our mark
+    "png": {"metadata": {"Software": MARK}},
+    "svg": {"metadata": {"Creator": MARK}},
+    "pdf": {"metadata": {"Creator": MARK}},
+    "jpg": {"pil_kwargs": {"comment": MARK}},
+}
 
 
 def chart_format(path: StrPath) -> str:
@@ -38,4 +43,4 @@ def chart(path: StrPath, title: str, x_label: str, y_label: str) -> Iterator[Any
                 low, high = axis.get_view_interval()
                 axis.set_minor_formatter("{x:g}" if high < 20 * low else "")
         with replacing(path) as stream:
-            figure.savefig(stream, format=kind)
+            figure.savefig(stream, format=kind, **FORMATS[kind])

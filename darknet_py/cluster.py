@@ -22,7 +22,7 @@ from darknet_py.inference.detections import Detections
 from darknet_py.inference.detector import Detector, Request
 from darknet_py.inference.model import ErrorHandler
 from darknet_py.inference.pipeline import chunks
-from darknet_py.media.images import Image
+from darknet_py.media.pixels import Image
 from darknet_py.media.sources import FILE_KINDS, Frame, Item, Run, frames_of
 from darknet_py.options import Options, usable_cores
 from darknet_py.redaction import redact

@@ -5,9 +5,14 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from darknet_py.redaction import scrub
+
 
 class DarknetError(Exception):
     """A bad file or request. The message is one line: where, what, and what to do next."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(scrub(message))
 
 
 class UsageError(DarknetError):
@@ -18,8 +23,8 @@ class Problems(DarknetError):
     """Everything that is wrong in a data set. The message names the first."""
 
     def __init__(self, problems: list[str]) -> None:
-        super().__init__(problems)
-        self.problems = problems
+        self.problems = list(map(scrub, problems))
+        self.args = (self.problems,)
 
     def __str__(self) -> str:
         more = len(self.problems) - 1
@@ -31,7 +36,7 @@ class DarknetWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DarknetWarning, stacklevel=2)
+    warnings.warn(scrub(message), DarknetWarning, stacklevel=2)
 
 
 def quoted(text: str) -> str:

@@ -1,17 +1,22 @@
 """Where files live, and how they are written so that a crash leaves the old one."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from darknet_py.errors import DarknetError
-from darknet_py.redaction import redact
+from darknet_py.errors import DarknetError, UsageError
+from darknet_py.redaction import SCHEME, is_address, redact
 
 StrPath = str | os.PathLike[str]
 PACKAGE = Path(__file__).parent
+MARK = "darknet_py"  # in the metadata of what we write, so that we replace nothing else
 PARTIAL = ".partial"
+TEMPORARY = re.compile(r"(?s)\.(.*\.)?[0-9a-f]{8}\.partial(\.\w+)?")
 
 
 def home() -> Path:
@@ -37,7 +42,7 @@ def locate(entry: str, *folders: Path) -> Path:
 
 def not_found(path: StrPath) -> str:
     text = os.fspath(path)
-    if "://" in text:
+    if is_address(text):
         return f"{redact(text)}: is an address, where a file is needed; download it first"
     return f"{os.path.abspath(redact(text))}: not found"
 
@@ -58,6 +63,7 @@ def reading(path: StrPath) -> Iterator[None]:
 @contextmanager
 def writing(path: StrPath) -> Iterator[None]:
     """Report a failure to write `path` in one line."""
+    check_place(path)
     try:
         yield
     except BrokenPipeError:
@@ -68,36 +74,69 @@ def writing(path: StrPath) -> Iterator[None]:
         raise DarknetError(f"{path}: cannot write it: {error.strerror or error}") from error
 
 
+def hold(descriptor: int) -> bool:
+    """Lock an open file until it closes or its process dies, unless another process has it."""
+    if sys.platform != "win32":  # there, an open file cannot be removed anyway
+        import fcntl
+
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError:  # a file system without locks
+            pass
+    return True
+
+
+def sweep(paths: Iterable[Path]) -> None:
+    """Remove those that are the temporary files of a killed process."""
+    for path in paths:
+        if TEMPORARY.fullmatch(path.name):
+            with suppress(OSError):
+                with open(path, "r+b") as stream:
+                    abandoned = hold(stream.fileno())
+                if abandoned and (path.stat().st_size or path.stat().st_mtime < time.time() - 1):
+                    path.unlink()  # a new and empty one may be about to be locked
+
+
 @contextmanager
-def replacing(path: StrPath, *, durable: bool = False) -> Iterator[BinaryIO]:
-    """Write a file that appears whole or not at all. `durable` also survives a power cut."""
+def replacing(path: StrPath, *, durable: bool = False, tidy: bool = True) -> Iterator[BinaryIO]:
+    """Write a file that appears whole or not at all. `durable` also survives a power cut.
+    `tidy` sweeps its folder, which a caller that writes many files does once instead."""
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{target.name[:40]}.{os.urandom(4).hex()}{PARTIAL}")
-    with writing(path):
+    with writing(path), ExitStack() as stack:
         if os.path.exists(path) and not os.path.isfile(path):  # never rename over a device or pipe
-            with open(path, "wb") as stream:
-                yield stream
+            yield stack.enter_context(open(path, "wb"))
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, "xb") as stream:
-                yield stream
-                if durable:
-                    stream.flush()
-                    os.fsync(stream.fileno())
-            os.replace(partial, target)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+        if tidy:
+            sweep(target.parent.glob(".*"))
+        with open(partial, "xb") as stream:
+            stack.callback(partial.unlink, missing_ok=True)
+            if sys.platform != "win32":  # keep the lock until after the rename
+                stack.callback(os.close, os.dup(stream.fileno()))
+                hold(stream.fileno())
+            yield stream
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        os.replace(partial, target)
 
 
-def write_bytes(path: StrPath, data: bytes) -> None:
-    with replacing(path) as stream:
+def write_bytes(path: StrPath, data: bytes, *, tidy: bool = True) -> None:
+    with replacing(path, tidy=tidy) as stream:
         stream.write(data)
 
 
+def check_place(output: StrPath) -> None:
+    if SCHEME.match(text := os.fspath(output)):
+        raise UsageError(f"{redact(text)}: is an address, which is no place for output")
+
+
 def protect(output: StrPath, *inputs: StrPath | None) -> None:
-    """Refuse an output path that is one of the inputs."""
+    """Refuse an output path that is an address, or one of the inputs."""
+    check_place(output)
     if os.path.isfile(output):
         for path in inputs:
             if path is not None and os.path.exists(path) and os.path.samefile(output, path):

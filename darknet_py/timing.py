@@ -13,7 +13,8 @@ from darknet_py.files import StrPath, bundled
 from darknet_py.formats.cfg import Config
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector
-from darknet_py.media.images import Image, read_image
+from darknet_py.media.images import read_image
+from darknet_py.media.pixels import Image
 from darknet_py.network import Darknet
 from darknet_py.options import CHOICES, Options
 from darknet_py.zoo import Files

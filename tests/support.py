@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -87,6 +88,33 @@ def write_video(path, frames=20, fps=12):
         writer.write(np.roll(image, number % 20, 1))
     writer.release()
     return path
+
+
+def encode_video(path, images, times=None, codec="libx264", rate=25, sound=0, **settings):
+    """BGR pictures at `times`, in seconds, with `sound` seconds of silence."""
+    rotation, muxer = settings.pop("rotation", 0), settings.pop("muxer", {})
+    with av.open(str(path), "w", settings.pop("format", None), muxer) as file:
+        stream = file.add_stream(codec, rate, **settings)
+        stream.height, stream.width = images[0].shape[:2]
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if rotation:
+            stream.set_display_rotation(rotation)
+        audio = file.add_stream("flac", 8000, layout="mono") if sound else None
+        for number, image in enumerate(images):
+            frame = av.VideoFrame.from_ndarray(image, "bgr24")
+            frame.pts = number if times is None else round(times[number] * rate)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+        if audio:
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound), "i2"), "s16", "mono")
+            silence.sample_rate, silence.pts = 8000, 0
+            file.mux([*audio.encode(silence), *audio.encode()])
+    return Path(path)
+
+
+def frame_times(path):
+    with av.open(str(path)) as file:
+        return [frame.time for frame in file.decode(video=0)]
 
 
 def read_video(path):

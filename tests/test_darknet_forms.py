@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from support import (
@@ -150,7 +151,7 @@ def test_partial(dpy, pair):
 
 
 @pytest.mark.parametrize(
-    "words", [["demo", "-json_port", "8070"], ["train", "-show_imgs"], ["test", "-clear"]]
+    "words", [["demo", "-json_port", "8070"], ["train", "-letter_box"], ["test", "-clear"]]
 )
 def test_an_unsupported_flag_is_refused_by_name(words, dpy):
     dpy("detector", words[0], *QR_FILES, *words[1:]).refused(words[1], "not supported", status=2)
@@ -159,3 +160,37 @@ def test_an_unsupported_flag_is_refused_by_name(words, dpy):
 def test_flags_may_come_first_and_swapped_files_are_named(dpy):
     assert dpy("-nogpu", "detect", "-thresh", 0.4, QR_CFG, QR_WEIGHTS, QR_PICTURE).status == 0
     dpy("detect", QR_WEIGHTS, QR_CFG, QR_PICTURE).refused("cfg first")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-dont_show detector -thresh 0.3 test {} photo_0042.jpg",
+        "-i 0 detector test {} photo_0042.jpg -show",
+        "detector -gpus 0,1 test {} -show_imgs photo_0042.jpg",
+    ],
+)
+def test_flags_stand_anywhere_and_a_gpu_is_not_needed(line, dpy, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = dpy(*(part for word in line.split() for part in (QR_FILES if word == "{}" else [word])))
+    assert done.out.count("qr code: ") == 3
+    assert ("runs on the CPU" in done.err) == ("0 d" in line or "gpus" in line)
+
+
+def test_the_prompt_comes_before_each_read():
+    done = run("detector", "test", *QR_FILES, input="photo_0042.jpg\nabsent.jpg\nphoto_0042.jpg\n")
+    parts = done.stdout.split("Enter Image Path: ")
+    assert [part.count("qr code: ") for part in parts] == [0, 3, 0, 3, 0]
+
+
+def test_pictures_are_read_as_darknet_reads_them(dpy):
+    image = cv2.imread(str(QR_PICTURE))
+    alpha = np.zeros(image.shape[:2], np.uint8)
+    alpha[0] = 255
+    cv2.imwrite("mask.png", np.dstack([image, alpha]))
+    Path("cut.jpg").write_bytes(QR_PICTURE.read_bytes()[:-300])
+    for name in ("mask.png", "cut.jpg"):
+        done = dpy("detector", "test", *QR_FILES, name, "-save_labels")
+        assert done.out.count("qr code: ") == 3
+    Path("list.txt").write_text("mask.png\ncut.jpg\n")
+    assert "or 100.00 %" in dpy("detector", "map", *QR_FILES, "-ext_output").out

@@ -277,7 +277,7 @@ def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
 
 def test_resume_leaves_a_strange_file_alone(dpy):
     Path("notes.json").write_text(json.dumps({"my": "notes"}))
-    dpy("detect", QR_PICTURE, *QR, "--json", "notes.json", "--resume").refused("notes.json:1")
+    dpy("detect", QR_PICTURE, *QR, "--json", "notes.json", "--resume").refused("is kept", status=2)
     assert json.loads(Path("notes.json").read_text()) == {"my": "notes"}
 
 

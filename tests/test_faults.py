@@ -95,9 +95,10 @@ def test_a_full_disk_leaves_whole_lines(qr, tmp_path):
 
 
 def test_a_full_disk_keeps_the_old_file_and_caches_nothing(pair, home):
-    Path("old").write_text("precious")
+    Darknet.load(*pair).save("old", 1)
+    before = Path("old").read_bytes()
     one_line(run("partial", *pair, "old", 5, **limited("RLIMIT_FSIZE", 999)), "cannot write")
-    assert Path("old").read_text() == "precious"
+    assert Path("old").read_bytes() == before
     assert run("detect", QR_PICTURE, *QR, "--json", **limited("RLIMIT_FSIZE", 9999)).returncode == 0
     assert not list(home.rglob("*.*")) and not list(Path().glob(".*"))
 
@@ -131,7 +132,7 @@ def test_a_kill_while_caching_leaves_nothing_to_trust(home):
     script += "darknet_py.Detector('qr', device='cpu')"
     assert python("-c", script).returncode == -9
     (left,) = (home / "cache").iterdir()
-    os.utime(left, (0, 0))
+    assert left.suffix == ".partial"
     assert len(Detector("qr", device="cpu")(QR_PICTURE)) == 3
     assert [path.suffix for path in (home / "cache").iterdir()] == [".compiled"]
 

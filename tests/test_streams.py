@@ -1,16 +1,29 @@
 """Live sources, on a loopback server."""
 
+import subprocess
 import time
 from http.server import BaseHTTPRequestHandler
 from itertools import count, islice
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from support import QR, python, write_video
+from support import (
+    QR,
+    command,
+    encode_video,
+    frame_times,
+    json_lines,
+    needs_linux,
+    python,
+    read_video,
+    write_picture,
+    write_video,
+)
 
 from darknet_py import DarknetError
-from darknet_py.redaction import redact
+from darknet_py.redaction import redact, scrub
 
 
 class Camera(BaseHTTPRequestHandler):
@@ -85,10 +98,101 @@ def test_a_failing_stream_leaks_no_password(serve, tmp_path, dpy):
         "http://cam/video.cgi?loginuse=admin&loginpas=s3cret",
         "rtsp://cam/user=admin_password=s3cret_channel=1",
         "https://cam/live.m3u8?access_token=s3cret",
+        "https://cam/v?jwt=s3cret&_sid=s3cret#s3cret",
+        "https://cam/v?s3cret",
+        "https://cam/v?s3cret==",
+        "https://cam/v?a=b;s3cret&s3cret",
+        "https://cam/v;session=s3cret/x",
+        "cam/v?x=s3cret",
     ],
 )
 def test_redaction(url):
     assert "s3cret" not in redact(url) and "cam/" in redact(url)
+
+
+def test_redaction_in_doubt_and_in_messages():
+    assert redact("http://cam:80/v?pwd=s3@cret") == "http://***"
+    assert redact("photos/a=b@2x.jpg") == "photos/a=b@2x.jpg"
+    assert scrub("see 'http:/u:p@h/x?a=1': gone") == "see 'http:/***@h/x?a=***': gone"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "detect {} --model {}",
+        "detect x.jpg --cfg {} --weights {}",
+        "detect . --model qr --names {}",
+        "detect . --model qr --save {}",
+        "detect . --model qr --labels {}",
+        "detect . --model qr --device {}",
+        "eval {} --model qr",
+        "info {}",
+        "export --model qr -o {}.onnx",
+        "new --names {}",
+        "train {} {}",
+        "compare --model qr --darknet {}",
+        "detector test {} {} {}",
+    ],
+)
+def test_no_command_shows_a_secret(line, dpy, tmp_path):
+    write_picture(tmp_path / "x.jpg")
+    done = dpy(*line.replace("{}", "http://hunter2:hunter2@127.0.0.1:9/a?k=hunter2").split())
+    assert done.status and "hunter2" not in done.out + done.err
+    assert [path.name for path in tmp_path.iterdir()] == ["x.jpg"]
+
+
+def test_addresses_that_differ_only_in_secrets_stay_apart(serve, tmp_path, dpy):
+    write_picture(tmp_path / "www/photo.png").rename("www/photo")
+    url = serve(tmp_path / "www").url
+    done = dpy(
+        "detect",
+        *(f"{url}/photo?id=hunter{n}" for n in (2, 3)),
+        *QR,
+        "--json",
+        "j",
+        "--save",
+        "out",
+    )
+    assert len({row["source"] for row in json_lines(Path("j").read_text())}) == 2
+    assert [path.suffix for path in Path("out").iterdir()] == [".jpg", ".jpg"]
+    assert "hunter" not in done.out + Path("j").read_text() + Path(".j.job").read_text()
+
+
+@pytest.mark.parametrize("name", ["v.mp4", "v.mkv", "v.ts"])
+@pytest.mark.parametrize("has_length", [True, False])
+def test_a_recording_behind_an_address_saves_whole_and_resumes(name, has_length, serve, dpy):
+    noise = np.random.default_rng(0).integers(0, 256, (40, 96, 128, 3), np.uint8)
+    data = encode_video(name, noise, options={"crf": "1"}).read_bytes()
+
+    class Plain(BaseHTTPRequestHandler):  # it cannot seek, and an MP4's index comes last
+        def do_GET(self):
+            self.send_response(200)
+            if has_length:
+                self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+    line = ["detect", serve(Plain).url + "/clip?k=1", *QR, "--json", "j", "--save", "out"]
+    assert dpy(*line).status == 0
+    whole = Path("j").read_text()
+    assert [record["frame"] for record in json_lines(whole)] == list(range(40))
+    Path("j").write_text("".join(whole.splitlines(True)[:15]))
+    assert dpy(*line, "--resume").status == 0
+    (saved,) = Path("out").iterdir()
+    assert Path("j").read_text() == whole and read_video(saved)[0] == 40
+
+
+@needs_linux
+def test_a_killed_live_recording_plays_up_to_its_last_seconds(serve):
+    line = command("detect", serve(Camera).url, *QR, "--json", "-", "--save", "out")
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        end = time.monotonic() + 3.5
+        while time.monotonic() < end:
+            process.stdout.readline()
+        process.kill()
+    (saved,) = Path("out").iterdir()
+    assert frame_times(saved)[-1] > 1.5
 
 
 def test_an_address_where_a_file_belongs_is_redacted(qr):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from darknet_py import __version__
+from darknet_py.cli import darknet_forms
 from darknet_py.cli.process import guarded
 from darknet_py.cli.shared import Parser
 
@@ -36,17 +37,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    for flag, count in (("-i", 2), ("-nogpu", 1)):  # Darknet takes these before the command too
-        if argv[:1] == [flag]:
-            argv = argv[count:] + argv[:count]
+    argv = darknet_forms.flags_last(argv)
     name = argv[0] if argv else ""
     has_bare_cfg = any(
         word.lower().endswith(".cfg") and not word.startswith("--") and before != "--cfg"
         for before, word in pairwise(argv)
     )
     if name in DARKNET_COMMANDS or (name == "detect" and has_bare_cfg):
-        from darknet_py.cli import darknet_forms
-
         return darknet_forms.run(argv)
 
     parser = Parser(

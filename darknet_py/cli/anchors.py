@@ -1,5 +1,6 @@
 import argparse
 
+from darknet_py import kinds
 from darknet_py.cli import shared
 
 
@@ -24,7 +25,7 @@ def run(args: shared.Args) -> None:
     from darknet_py.training.anchors import Layout, anchors_for
 
     data = data_file(args.data)
-    shared.check_output(args.json, args.data, args.cfg, *(data.files() if data else ()))
+    kinds.ANCHORS.check(args.json, args.data, args.cfg, *(data.files() if data else ()))
 
     layout = (
         Layout.of_cfg(args.cfg, args.dialect, args.size)

@@ -1,6 +1,6 @@
 import argparse
 
-from darknet_py import zoo
+from darknet_py import kinds, zoo
 from darknet_py.cli import shared
 from darknet_py.console import table
 from darknet_py.options import CHOICES
@@ -18,7 +18,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: shared.Args) -> None:
-    shared.check_output(args.json, args.cfg, args.weights, args.names, args.image)
+    kinds.TIMINGS.check(args.json, args.cfg, args.weights, args.names, args.image)
     files = zoo.resolve(args.model, args.cfg, args.weights, args.dialect)
     base = shared.options(
         args, engine="auto", precision="fp32", calibrate=None, dialect=files.dialect

@@ -1,6 +1,7 @@
 import argparse
-from contextlib import ExitStack, closing
+from contextlib import closing
 
+from darknet_py import kinds
 from darknet_py.cli import shared
 from darknet_py.cli.detect import SOURCES
 from darknet_py.console import Progress, printable, say, table
@@ -10,7 +11,7 @@ from darknet_py.errors import UsageError
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help=SOURCES)
     parser.add_argument("--top", type=shared.at_least(1), default=5, metavar="K", help="default: 5")
-    shared.add(parser, "json")
+    shared.add(parser, "json resume restart")
     shared.add(parser.add_argument_group("model"), shared.MODEL)
     shared.add(parser.add_argument_group("engine"), shared.ENGINE)
 
@@ -18,25 +19,32 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: shared.Args) -> int:
     if not (args.cfg or args.model):
         raise UsageError("give the classifier's --cfg and --weights")
+    resume = shared.resume(args)
     from darknet_py.inference.classifier import Classifier
     from darknet_py.media.sources import Sources
     from darknet_py.outputs.job import Failures
-    from darknet_py.outputs.lines import LineFile
+    from darknet_py.outputs.records import Records
 
     sources, failures = Sources(args.sources), Failures()
-    shared.check_output(args.json, *sources.files(), args.cfg, args.weights, args.names)
-    sources.check_any_exists()
+    kinds.CLASSES.check(args.json, *sources.files(), args.cfg, args.weights, args.names)
+    sources.check_usable()
     classifier = shared.open_model(Classifier, args)
-    with ExitStack() as stack:
-        file = args.json and stack.enter_context(closing(LineFile(args.json)))
-        bar = stack.enter_context(Progress(sources.count(), " frames"))
-        for best in classifier.stream(sources, args.top, on_error=failures):
+    records = Records(args.json, None, classifier, {"top": args.top}, args.sources, resume)
+    total, journal = sources.count(), records.journal
+    results = journal.rest(
+        sources,
+        lambda series: classifier.process(series, args.top, failures),
+        classifier.spec.stateful,
+    )
+    with closing(records), Progress(total, " frames", journal.done.total()) as bar:
+        for frame, best in results:
             bar.update()
-            if file:
-                file.write_json(best.to_dict())
+            if args.json:
+                records.write(frame, best)
                 continue
             pairs = zip(best.class_name, best.confidence, strict=True)
             lines = table(["class", "confidence"], [[printable(n), f"{c:.4f}"] for n, c in pairs])
             title = printable(best.source) + (f" frame {best.frame}" if best.frame else "")
             say("\n  ".join([title, *lines]))
+    records.finish()
     return failures.status

@@ -1,10 +1,9 @@
 import argparse
 
-from darknet_py import charts
+from darknet_py import charts, kinds
 from darknet_py.cli import shared
 from darknet_py.cli.dump import add_subject, open_subject
 from darknet_py.errors import DarknetError, UsageError
-from darknet_py.files import protect
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +27,10 @@ def run(args: shared.Args) -> int:
     alone = len(dumps) == 2 and not (images or args.cfg or args.model or args.weights)
     if len(images) > 1 or (len(dumps) > 1 and not alone) or (dumps and args.darknet):
         raise UsageError("compare a model with Darknet or with one dump, or two dumps alone")
-    shared.check_output(args.json, *args.files, args.cfg, args.weights)
+    kinds.COMPARISON.check(args.json, *args.files, args.cfg, args.weights)
     if args.plot:
         charts.chart_format(args.plot)
-        protect(args.plot, *args.files)
+        kinds.CHART.check(args.plot, *args.files)
     from darknet_py.parity.dumps import Dump
     from darknet_py.parity.report import Comparison
 

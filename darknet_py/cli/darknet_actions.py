@@ -3,10 +3,13 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from darknet_py import dialect as dialects
+from darknet_py import kinds
 from darknet_py.cli import shared
 from darknet_py.cli.process import keep_freed_memory
 from darknet_py.cli.shared import Args
@@ -19,15 +22,26 @@ from darknet_py.files import bundled, protect, write_bytes
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import label_path
 from darknet_py.formats.lists import read_names
+from darknet_py.formats.source import Source
+from darknet_py.formats.weights import WeightsFile
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector, Request
 from darknet_py.inference.names import class_names
-from darknet_py.media.sources import VIDEO_SUFFIXES, Sources, suffix_of
+from darknet_py.media.images import read_as_darknet
+from darknet_py.media.listing import VIDEO_SUFFIXES
+from darknet_py.media.reading import suffix_of
+from darknet_py.media.sources import Sources
 from darknet_py.options import NMS, THRESHOLD
-from darknet_py.outputs import darknet_style, job, pictures, screen
+from darknet_py.outputs import darknet_style, pictures, screen
 from darknet_py.outputs.base import Sink
+from darknet_py.outputs.job import Failures, Job
+from darknet_py.outputs.lines import to_stdout
+
+if TYPE_CHECKING:
+    from darknet_py.network import Darknet
 
 STOCK_DATA = "cfg/coco.data"
+PROMPT = b"Enter Image Path: "
 
 
 def _detector(args: Args, data: DataFile | None) -> Detector:
@@ -41,35 +55,44 @@ def _detector(args: Args, data: DataFile | None) -> Detector:
 
 
 def _detect(
-    args: Args, detector: Detector, sources: Sources, sinks: list[Sink], default: float
+    args: Args,
+    detector: Detector,
+    sources: Sources,
+    files: list[Sink],
+    records: list[Sink],
+    default: float,
 ) -> int:
+    displays: list[Sink] = [darknet_style.LinesSink(args.ext_output)]
     if not args.dont_show and screen.has_screen():
-        sinks.append(screen.WindowSink())
+        records.append(screen.WindowSink())
     shown = [name for name in detector.names if not name.startswith("dont_show")]
     threshold = default if args.thresh is None else args.thresh
     hidden = len(shown) < len(detector.names)
     request = detector.request(threshold, NMS, shown if hidden else None, keep_image=True)
-    failures = job.Failures()
-    job.deliver(detector.process(sources.runs(), request, failures), sinks, 0)
+    failures = Failures()
+    results = detector.process(sources.series(), request, failures)
+    Job(displays, files, records, failures).deliver(results, 0)
     return failures.status
 
 
+def _picture_sources(args: Args) -> Sources:
+    sources = Sources(args.source or "-", read_as_darknet, lambda: to_stdout(PROMPT))
+    for item in sources.items:
+        if item.kind in ("camera", "address") or suffix_of(item.source) in VIDEO_SUFFIXES:
+            raise UsageError("this command takes picture files; use 'dpy detector demo' for video")
+    sources.check_usable()
+    return sources
+
+
 def _pictures(args: Args, detector: Detector, default: float) -> int:
-    sources = Sources(args.source or "-")
-    if any(item.kind in ("video", "live") for item in sources.items):
-        raise UsageError("this command takes pictures; use 'dpy detector demo' for video")
-    sources.check_any_exists()
-    shared.check_output(args.out, *sources.files(), args.cfg, args.weights)
+    sources = _picture_sources(args)
+    kinds.DARKNET_RESULTS.check(args.out, *sources.files(), args.cfg, args.weights)
     inputs = pictures.Inputs(sources.files())
-    sinks = [
-        darknet_style.LinesSink(args.ext_output),
-        darknet_style.SnapshotSink("predictions", inputs),
-    ]
+    files: list[Sink] = [darknet_style.SnapshotSink("predictions", inputs)]
     if args.save_labels:  # the flag is Darknet's request to replace them
-        sinks.append(pictures.LabelSink(lambda frame: label_path(frame.source), inputs, True, 4))
-    if args.out:
-        sinks.append(darknet_style.ResultSink(args.out))
-    return _detect(args, detector, sources, sinks, default)
+        files.append(pictures.LabelSink(lambda frame: label_path(frame.source), inputs, True, 4))
+    records: list[Sink] = [darknet_style.ResultSink(args.out)] if args.out else []
+    return _detect(args, detector, sources, files, records, default)
 
 
 def detect(args: Args) -> int:
@@ -89,23 +112,25 @@ def demo(args: Args) -> int:
     sources = Sources(args.source or args.c)
     if len(sources.items) > 1:
         raise UsageError("'detector demo' takes one video or camera; use 'dpy detect' for several")
-    if args.out_filename and suffix_of(args.out_filename) not in VIDEO_SUFFIXES:
-        raise UsageError("-out_filename needs a video's name, ending in .mp4, .avi or .mkv")
-    detector = _detector(args, DataFile.read(args.data))
-    sinks: list[Sink] = [darknet_style.LinesSink(args.ext_output)]
+    sources.check_usable()
+    files: list[Sink] = []
     if args.out_filename:
-        protect(args.out_filename, *sources.files(), args.cfg, args.weights, args.data)
-        sinks.append(
+        from darknet_py.media.recording import FORMATS
+
+        if suffix_of(args.out_filename) not in FORMATS:
+            raise UsageError("-out_filename needs a video's name, ending in .mp4, .avi or .mkv")
+        kinds.VIDEO.check(args.out_filename, *sources.files(), args.cfg, args.weights, args.data)
+        files.append(
             screen.VideoSink(lambda _: Path(args.out_filename), lambda p: tell(f"saved {p}"))
         )
     if args.prefix:
         args.dont_show = True
-        sinks.append(
+        files.append(
             darknet_style.SnapshotSink(args.prefix, pictures.Inputs(sources.files()), True)
         )
-    return _detect(
-        args, detector, sources, sinks, dialects.named(detector.spec.dialect).test_threshold
-    )
+    detector = _detector(args, DataFile.read(args.data))
+    default = dialects.named(detector.spec.dialect).test_threshold
+    return _detect(args, detector, sources, [], files, default)
 
 
 def _validation(args: Args) -> tuple[DataFile, Detector, Sequence[str]]:
@@ -146,6 +171,7 @@ def calc_anchors(args: Args) -> None:
     found = anchors_for(
         args.data, Layout((args.width, args.height)), args.num_of_clusters, args.seed
     )
+    kinds.ANCHOR_LINE.check("anchors.txt")
     write_bytes("anchors.txt", found.line().encode())
     say(f" avg IoU = {100 * found.mean_iou:2.2f} % \n\nSaving anchors to the file: anchors.txt ")
     say(f"anchors = {found.line()}")
@@ -154,7 +180,7 @@ def calc_anchors(args: Args) -> None:
 def train(args: Args) -> None:
     from darknet_py.training import trainer
 
-    if args.gpus and "," in args.gpus:
+    if args.gpus and "," in args.gpus and args.device != "cpu":
         count = len(args.gpus.split(","))
         raise UsageError(
             f"-gpus {args.gpus} needs a process for each; run: CUDA_VISIBLE_DEVICES={args.gpus} "
@@ -168,13 +194,13 @@ def train(args: Args) -> None:
             map_every=None if args.map else 0,
             map_epochs=args.mAP_epochs,
             count_from_seen=not args.clear,
-            options=shared.options(args, **({"device": f"cuda:{args.gpus}"} if args.gpus else {})),
+            options=shared.options(args),
         )
     )
 
 
 def predict(args: Args) -> int:
-    data, failures = DataFile.read(args.data), job.Failures()
+    data, failures = DataFile.read(args.data), Failures()
     args.model, args.names = None, None
     if path := data.names():  # ImageNet's stock list is longer than its 1000 classes
         names = read_names(path)
@@ -185,7 +211,7 @@ def predict(args: Args) -> int:
         )
     classifier = shared.open_model(Classifier, args)
     top = args.t or data.options.integer("top", 1, 1)
-    for best in classifier.stream(args.source or "-", top, on_error=failures):
+    for _, best in classifier.process(_picture_sources(args).series(), top, failures):
         pairs = zip(best.class_name, best.confidence, strict=True)
         say("\n".join(f"{printable(name)}: {confidence:f}" for name, confidence in pairs))
     return failures.status
@@ -204,6 +230,22 @@ def partial(args: Args) -> None:
         raise DarknetError(
             f"{args.weights}: has no weights that fit layer {lacking[0]}; save fewer layers"
         )
+    if os.path.isfile(args.out) and not _is_backbone(args.out, net):
+        raise UsageError(
+            f"{args.out}: exists and is no backbone of this cfg, so it is kept; name another "
+            "output, or remove it"
+        )
     net.header = net.dialect.header
     net.save(args.out, count)
     say(f"wrote layers 0 to {count - 1} to {args.out}")
+
+
+def _is_backbone(path: str, net: "Darknet") -> bool:
+    """What `partial` writes counts no images, and ends where a layer does."""
+    from darknet_py.fitting import backbone_of
+
+    source = Source.of(path)
+    with suppress(DarknetError), source.open() as stream:
+        found = backbone_of(net, WeightsFile.inspect(source, stream))
+        return found is not None and not found[1].seen
+    return not os.path.getsize(path)

@@ -1,11 +1,12 @@
 """Darknet's own command lines, with `dpy` in place of `darknet`."""
 
+import argparse
 import re
 from typing import Any
 
 from darknet_py.cli import shared
-from darknet_py.console import say
-from darknet_py.errors import UsageError
+from darknet_py.console import say, tell
+from darknet_py.errors import UsageError, warn
 
 SWITCH: dict[str, Any] = {"action": "store_true"}
 FLAGS: dict[str, dict[str, Any]] = {
@@ -25,7 +26,15 @@ FLAGS: dict[str, dict[str, Any]] = {
     "width": {"type": shared.at_least(1), "required": True},
     "height": {"type": shared.at_least(1), "required": True},
     **dict.fromkeys("dont_show ext_output save_labels letter_box map clear nogpu".split(), SWITCH),
+    "show": SWITCH,
+    "show_imgs": SWITCH,
+    "dontdraw_bbox": SWITCH,
+    "benchmark_layers": SWITCH,
+    "mjpeg_port": {},
 }
+# Every form takes these. In one that does not list it, a flag that only shows something is idle.
+DEVICE = "i gpus nogpu".split()
+ONLY_SHOW = "dont_show ext_output show show_imgs dontdraw_bbox benchmark_layers mjpeg_port".split()
 TEST = "thresh hier dont_show ext_output save_labels out letter_box"
 # For each form: its arguments ('?' marks an optional one), Darknet's flags, and our own options.
 RUN = f"dialect size {shared.ENGINE}"
@@ -41,13 +50,41 @@ FORMS = {
     "detector valid": ("data cfg weights", "out dont_show", RUN),
     "detector train": (
         "data cfg weights?",
-        "map mAP_epochs clear gpus dont_show",
+        "map mAP_epochs clear dont_show",
         "dialect seed device threads",
     ),
     "detector calc_anchors": ("data", "num_of_clusters width height dont_show", "seed"),
     "classifier predict": ("data cfg weights source?", "t dont_show", RUN),
     "partial": ("cfg weights out layers", "", "dialect"),
 }
+COMMANDS = {form.split()[0] for form in FORMS}
+
+
+def flags_last(argv: list[str]) -> list[str]:
+    """Darknet takes its flags anywhere, also before and between the command's words."""
+    words, flags, rest = list[str](), list[str](), list(argv)
+    while rest and len(words) < 2:
+        word = rest.pop(0)
+        if word[:1] == "-" and word[1:] in FLAGS:
+            count = FLAGS[word[1:]] is not SWITCH
+            flags, rest = [*flags, word, *rest[:count]], rest[count:]
+        else:
+            words.append(word)
+    return [*words, *rest, *flags] if words and words[0] in COMMANDS and flags else argv
+
+
+def _device(args: shared.Args) -> str | None:
+    """A Darknet built without CUDA ignores the GPU that a line names."""
+    if args.nogpu or (args.i is not None and args.i < 0):
+        return "cpu"
+    if args.gpus is None and args.i is None:
+        return None
+    from darknet_py.engines.choose import pick_device
+
+    if pick_device("auto") == "cpu":
+        tell("dpy: there is no GPU to use, so this runs on the CPU")
+        return "cpu"
+    return f"cuda:{args.i if args.gpus is None else args.gpus.split(',')[0]}"
 
 
 def run(argv: list[str]) -> int:
@@ -59,23 +96,28 @@ def run(argv: list[str]) -> int:
             return 0
         raise UsageError(f"'{' '.join(argv[:2])}' is not supported; there are {known}")
     positionals, flags, options = FORMS[form]
-    flags += " i nogpu"
+    idle = [flag for flag in ONLY_SHOW if flag not in flags.split()]
+    flags = " ".join([flags, *DEVICE])
     parser = shared.Parser(prog=f"dpy {form}", description=f"As 'darknet {form}'.")
     for name in positionals.split():
         optional: dict[str, Any] = {"nargs": "?"} if name.endswith("?") else {}
         parser.add_argument(name.rstrip("?"), metavar=name.rstrip("?").upper(), **optional)
     for flag in flags.split():
         parser.add_argument(f"-{flag}", **FLAGS[flag])
+    for flag in idle:
+        parser.add_argument(f"-{flag}", **FLAGS[flag], help=argparse.SUPPRESS)
     shared.add(parser.add_argument_group("options of dpy"), options)
 
     rest = argv[len(form.split()) :]
     for word in rest:  # argparse would read -show_imgs or -clear as a shorter flag
-        if re.fullmatch(r"-[A-Za-z]\w*", word) and word[1:] not in ("h", *flags.split()):
+        if re.fullmatch(r"-[A-Za-z]\w*", word) and word[1:] not in ("h", *flags.split(), *idle):
             supported = " ".join(f"-{flag}" for flag in flags.split())
             raise UsageError(f"{word} is not supported in '{form}', which takes {supported}")
     args = parser.parse_intermixed_args(rest)
-    if args.nogpu or args.i is not None:
-        args.device = "cpu" if args.nogpu or args.i < 0 else f"cuda:{args.i}"
+    if ignored := [f"-{flag}" for flag in idle if getattr(args, flag) and flag != "dont_show"]:
+        warn(f"'{form}' shows nothing more with {' '.join(ignored)}")
+    if device := _device(args):
+        args.device = device
 
     from darknet_py.cli import darknet_actions
 

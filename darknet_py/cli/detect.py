@@ -2,15 +2,17 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from darknet_py import kinds
 from darknet_py.cli import shared
 from darknet_py.cli.shared import Args
 from darknet_py.console import printable, say, tell
-from darknet_py.errors import DarknetError, UsageError
+from darknet_py.errors import UsageError
 
 if TYPE_CHECKING:
+    from darknet_py.media.frames import Frame
     from darknet_py.media.sources import Sources
     from darknet_py.outputs.base import Sink
-    from darknet_py.outputs.resume import Journal
+    from darknet_py.outputs.records import Records
 
 DEFAULT_FOLDER = "predictions"
 SOURCES = (
@@ -32,7 +34,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     out.add_argument("--overwrite-labels", action="store_true", help="replace existing ones")
     out.add_argument("--crops", metavar="DIR", help="write each object's pixels")
     jobs = parser.add_argument_group("long jobs")
-    jobs.add_argument("--resume", action="store_true", help="skip what the --json file already has")
+    shared.add(jobs, "resume restart")
     jobs.add_argument(
         "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on a Ray cluster"
     )
@@ -44,15 +46,16 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: Args) -> int:
     _check(args)
+    resume = shared.resume(args)
     from darknet_py.inference.detector import Detector
     from darknet_py.media.sources import Sources
-    from darknet_py.outputs.job import Failures, deliver, preparer
-    from darknet_py.outputs.resume import Journal
+    from darknet_py.outputs.job import Failures, Job
+    from darknet_py.outputs.records import Records
 
-    sources = Sources(args.sources, [folder for folder in (args.save, args.crops) if folder])
-    for output in (args.json, args.csv):
-        shared.check_output(output, *sources.files(), args.cfg, args.weights, args.names)
-    sources.check_any_exists()
+    sources = Sources(args.sources)
+    for kind, output in ((kinds.DETECTIONS, args.json), (kinds.TABLE, args.csv)):
+        kind.check(output, *sources.files(), args.cfg, args.weights, args.names)
+    sources.check_usable()
     detector = shared.open_model(Detector, args)
     classes = args.classes and [
         name.strip()
@@ -63,24 +66,31 @@ def run(args: Args) -> int:
         args.threshold, args.nms, classes, keep_image=bool(args.save or args.show or args.crops)
     )
 
-    if args.resume and detector.spec.stateful:
-        raise DarknetError("a recurrent network's state is not saved, so its job cannot resume")
-    total, journal = sources.count(), Journal(args.json if args.resume else None, detector.names)
-    if args.resume and args.csv not in (None, "-"):
-        journal.trim_csv(args.csv)
-    sinks, failures = _sinks(args, sources, journal), Failures()
-    sources.items = journal.unfinished(sources.items)
+    places = {f"--{name}": getattr(args, name) for name in ("csv", "save", "crops", "labels")}
+    settings = {
+        "--threshold": args.threshold,
+        "--nms": args.nms,
+        "--classes": None if request.classes is None else request.classes.nonzero()[0].tolist(),
+        **{flag: None if place in (None, "-") else Path(place) for flag, place in places.items()},
+    }
+    records = Records(args.json, args.csv, detector, settings, args.sources, resume)
+    total, journal, failures = sources.count(), records.journal, Failures()
+    job = Job(_displays(args), _files(args, sources, records), [records], failures)
     if args.ray:
         from darknet_py.cluster import detect_on_ray
 
+        items = journal.unfinished(sources.items)
         results = journal.unseen(
-            detect_on_ray(args.ray, args.workers, detector, sources.items, request, failures)
+            detect_on_ray(args.ray, args.workers, detector, items, request, failures)
         )
     else:
-        results = detector.process(
-            journal.remaining(sources.runs()), request, failures, preparer(sinks)
+        results = journal.rest(
+            sources,
+            lambda series: detector.process(series, request, failures, job.prepare),
+            detector.spec.stateful,
         )
-    deliver(results, sinks, total, journal.done.total())
+    if job.deliver(results, total, journal.done.total()):
+        records.finish()
     return failures.status
 
 
@@ -96,8 +106,6 @@ def _check(args: Args) -> None:
         and Path(args.json).resolve() == Path(args.csv).resolve()
     ):
         raise UsageError("--json and --csv need different files")
-    if args.resume and args.json in (None, "-"):
-        raise UsageError("--resume needs the --json FILE of the job to continue")
     if args.ray and (args.save or args.show or args.crops):
         raise UsageError(
             "with --ray the pictures stay on the workers; use --json, --csv or --labels"
@@ -108,12 +116,20 @@ def _check(args: Args) -> None:
         raise UsageError("--overwrite-labels needs --labels DIR")
 
 
-def _sinks(args: Args, sources: "Sources", journal: "Journal") -> list["Sink"]:
-    from darknet_py.outputs import pictures, screen, text
+def _displays(args: Args) -> list["Sink"]:
+    from darknet_py.outputs import screen, text
+
+    return [text.TableSink()] * args.table + ([screen.WindowSink()] if args.show else [])
+
+
+def _files(args: Args, sources: "Sources", records: "Records") -> list["Sink"]:
+    from darknet_py.outputs import pictures, screen
     from darknet_py.outputs.base import file_stem
 
     known = [path for path in (*sources.files(), args.names, args.json, args.csv) if path]
-    inputs = pictures.Inputs(known, complete="-" not in args.sources)
+    # What the job made of other sources stays, even if a new one has the same name.
+    adds = records.continues and records.ticket is not None and records.ticket.has_other_sources
+    inputs = pictures.Inputs(known, complete="-" not in args.sources and not adds)
 
     def saved(path: Path) -> None:
         if args.table:
@@ -123,28 +139,24 @@ def _sinks(args: Args, sources: "Sources", journal: "Journal") -> list["Sink"]:
         else:
             tell(f"saved {path}")
 
-    sinks: list[Sink] = [text.TableSink()] if args.table else []
-    if args.show:
-        sinks.append(screen.WindowSink())
+    def video(frame: "Frame") -> Path:
+        fresh = True if frame.is_live else False if frame.number else None
+        return inputs.free(Path(args.save, frame.item.name), ".detected.mp4", fresh)
+
+    sinks: list[Sink] = []
     if args.save:
         sinks += [
-            screen.VideoSink(
-                lambda f: inputs.free(Path(args.save, f.name), ".detected.mp4", f.is_live),
-                saved,
-                journal.earlier,
-            ),
-            pictures.PictureSink(args.save, inputs, saved),
+            screen.VideoSink(video, saved, records.journal.earlier),
+            pictures.PictureSink(pictures.output_folder(args.save), inputs, saved),
         ]
     if args.crops:
-        sinks.append(pictures.CropSink(args.crops, inputs))
+        done = None if adds else records.journal.frames_done
+        sinks.append(pictures.CropSink(pictures.output_folder(args.crops), inputs, done))
     if args.labels:
+        folder = pictures.output_folder(args.labels)
         sinks.append(
             pictures.LabelSink(
-                lambda f: Path(args.labels, file_stem(f) + ".txt"), inputs, args.overwrite_labels
+                lambda f: folder / f"{file_stem(f)}.txt", inputs, args.overwrite_labels
             )
         )
-    if args.csv:
-        sinks.append(text.CsvSink(args.csv, args.resume))
-    if args.json:  # last, because --resume takes its lines as proof that a frame is done
-        sinks.append(text.JsonSink(args.json, args.resume))
     return sinks

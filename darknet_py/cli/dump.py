@@ -1,11 +1,10 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from darknet_py import zoo
+from darknet_py import kinds, zoo
 from darknet_py.cli import shared
 from darknet_py.console import say, tell
 from darknet_py.errors import UsageError
-from darknet_py.files import protect
 
 if TYPE_CHECKING:
     from darknet_py.parity.dumps import Dump
@@ -71,7 +70,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: shared.Args) -> None:
     if not args.out.endswith(".npz"):
         raise UsageError(f"{args.out}: a dump's name ends in .npz")
-    protect(args.out, args.cfg, args.weights, args.image)
+    kinds.DUMP.check(args.out, args.cfg, args.weights, args.image)
     from darknet_py.parity.libdarknet import Library
 
     library = None if args.darknet is None else Library.find(args.darknet or None)

@@ -3,11 +3,11 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from darknet_py import charts
+from darknet_py import charts, kinds
 from darknet_py.cli import shared
 from darknet_py.console import table
 from darknet_py.errors import UsageError
-from darknet_py.files import protect, write_bytes
+from darknet_py.files import write_bytes
 
 if TYPE_CHECKING:
     from darknet_py.inference.detector import Detector
@@ -47,12 +47,12 @@ def run(args: shared.Args) -> None:
 
     data = data_file(args.data)
     images = list_images(data or args.data, "valid")
-    for output in (args.json, args.coco_results):
+    for kind, output in ((kinds.SCORES, args.json), (kinds.COCO_RESULTS, args.coco_results)):
         named = args.data, args.coco, args.cfg, args.weights, args.names
-        shared.check_output(output, *named, *(data.files() if data else ()))
+        kind.check(output, *named, *(data.files() if data else ()))
     if args.plot:
         charts.chart_format(args.plot)
-        protect(args.plot, *images)
+        kinds.CHART.check(args.plot, *images)
     if data and not args.names and (names := data.names()):
         args.names = str(names)
     detector = shared.open_model(Detector, args)

@@ -1,10 +1,9 @@
 import argparse
 
-from darknet_py import zoo
+from darknet_py import kinds, zoo
 from darknet_py.cli import shared
 from darknet_py.console import say, tell
 from darknet_py.errors import DarknetError, UsageError
-from darknet_py.files import protect
 from darknet_py.options import NMS, THRESHOLD
 
 BOXES = 300
@@ -31,7 +30,7 @@ def run(args: shared.Args) -> None:
         raise UsageError("--threshold, --nms and --max-boxes apply only with --with-nms")
     if not args.out.lower().endswith(".onnx"):
         raise UsageError(f"{args.out}: an ONNX file's name ends in .onnx")
-    protect(args.out, args.cfg, args.weights, args.names)
+    kinds.ONNX.check(args.out, args.cfg, args.weights, args.names)
     files = zoo.resolve(args.model, args.cfg, args.weights, args.dialect)
     from darknet_py.engines import onnx_export
     from darknet_py.engines.graph import describe

@@ -1,6 +1,6 @@
 import argparse
 
-from darknet_py import zoo
+from darknet_py import kinds, zoo
 from darknet_py.cli import shared
 from darknet_py.errors import DarknetError
 
@@ -12,7 +12,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: shared.Args) -> None:
-    shared.check_output(args.json, args.cfg, args.weights)
+    kinds.SUMMARY.check(args.json, args.cfg, args.weights)
     from darknet_py.summary import as_text, summarize
 
     model = args.cfg if args.cfg in zoo.MODELS else None

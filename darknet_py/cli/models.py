@@ -1,7 +1,7 @@
 import argparse
 import os
 
-from darknet_py import zoo
+from darknet_py import kinds, zoo
 from darknet_py.cli import shared
 from darknet_py.console import table
 from darknet_py.files import home
@@ -12,7 +12,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: shared.Args) -> None:
-    shared.check_output(args.json)
+    kinds.MODELS.check(args.json)
     facts = []
     for model in zoo.MODELS.values():
         remote = model.remote_weights()

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import re
 from collections.abc import Callable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from darknet_py import zoo
 from darknet_py.console import say, tell
 from darknet_py.errors import DarknetError, UsageError
-from darknet_py.files import StrPath, protect, reading, write_bytes
+from darknet_py.files import write_bytes
 from darknet_py.options import CHOICES, NMS, THRESHOLD, Options, checked_size
 from darknet_py.outputs.lines import encode, to_stdout
 from darknet_py.redaction import redact
@@ -22,8 +20,6 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound="Model")
 Args = argparse.Namespace
 Target = argparse.ArgumentParser | argparse._ArgumentGroup
-# How our JSON and CSV begin. An option that swallowed the next argument must not destroy it.
-OUR_OUTPUT = re.compile(rb"\s*(\{|\[\s*([{\]]|\Z)|source,frame,|\Z)")
 
 
 class Parser(argparse.ArgumentParser):
@@ -94,6 +90,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "const": "-",
         "help": "write JSON (to stdout if FILE is - or left out)",
     },
+    "resume": {"action": "store_true", "help": "skip what the --json file already has"},
+    "restart": {"action": "store_true", "help": "begin anew, even if this job was interrupted"},
     "plot": {"metavar": "FILE", "help": "write a chart (.png, .svg or .pdf)"},
 }
 MODEL = "model cfg weights names dialect resize size"
@@ -127,22 +125,12 @@ def open_model(kind: type[M], args: Args, **changes: Any) -> M:
     return model
 
 
-def check_output(path: str | None, *inputs: StrPath | None) -> None:
-    """Refuse a text output that would replace an input, or a file of another kind."""
-    if path is None or path == "-":
-        return
-    if "://" in path:
-        raise UsageError(
-            f"{redact(path)}: is no place for output; give a file name, or - for stdout"
-        )
-    protect(path, *inputs)
-    if os.path.isfile(path):
-        with reading(path), open(path, "rb") as stream:
-            if not OUR_OUTPUT.match(stream.read(64)):
-                raise UsageError(
-                    f"{path}: exists and holds no results, so it is kept; give another output "
-                    "file, or - for stdout"
-                )
+def resume(args: Args) -> bool | None:
+    if args.resume and args.restart:
+        raise UsageError("give --resume or --restart, not both")
+    if args.resume and args.json in (None, "-"):
+        raise UsageError("--resume needs the --json FILE of the job to continue")
+    return True if args.resume else False if args.restart else None
 
 
 def report(args: Args, facts: Any, text: str) -> None:

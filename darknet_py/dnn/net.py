@@ -20,7 +20,7 @@ from darknet_py.formats.source import Source
 from darknet_py.inference import boxes
 from darknet_py.inference.nms import suppress
 from darknet_py.media.opencv import cv2
-from darknet_py.media.sources import suffix_of
+from darknet_py.media.reading import suffix_of
 from darknet_py.options import Options
 
 _opencv_read_net = cv2.dnn.readNet  # before install() replaces it

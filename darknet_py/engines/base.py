@@ -12,7 +12,7 @@ import numpy as np
 
 from darknet_py.formats.cfg import Note
 from darknet_py.inference import resize
-from darknet_py.media.images import Image
+from darknet_py.media.pixels import Image
 
 # Layers to return in place of the usual outputs. A head comes as OpenCV's rows, with its scores
 # zeroed up to the given floor.

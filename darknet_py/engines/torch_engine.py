@@ -17,7 +17,7 @@ from darknet_py.engines.graph import Graph, describe
 from darknet_py.errors import DarknetError
 from darknet_py.inference import resize
 from darknet_py.layers.heads import Head
-from darknet_py.media.images import Image, with_channels
+from darknet_py.media.pixels import Image, with_channels
 from darknet_py.network import Darknet
 from darknet_py.options import Options, usable_cores
 

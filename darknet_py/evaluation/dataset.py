@@ -10,7 +10,9 @@ from darknet_py.errors import DarknetError, Problems, warn
 from darknet_py.files import StrPath, not_found
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import Labels, label_path, read_labels
-from darknet_py.media.sources import IMAGE_SUFFIXES, LIST_SUFFIXES, image_files, suffix_of
+from darknet_py.media.listing import LIST_SUFFIXES
+from darknet_py.media.reading import IMAGE_SUFFIXES, suffix_of
+from darknet_py.media.sources import image_files
 
 
 def data_file(source: StrPath) -> DataFile | None:

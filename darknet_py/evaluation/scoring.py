@@ -14,7 +14,8 @@ from darknet_py.inference import boxes
 from darknet_py.inference.detections import Detections
 from darknet_py.inference.detector import Detector, Request
 from darknet_py.inference.nms import exponent, suppress
-from darknet_py.media.sources import Frame, picture_run
+from darknet_py.media.frames import Frame
+from darknet_py.media.sources import picture_series
 
 
 class Matches(NamedTuple):
@@ -167,6 +168,6 @@ def detect_all(
     then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
 ) -> Iterator[Any]:
     with Progress(len(images), " images", leave=False) as bar:
-        for _, result in detector.process([picture_run(images)], request, then=then):
+        for _, result in detector.process([picture_series(images)], request, then=then):
             yield result
             bar.update()

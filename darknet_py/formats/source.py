@@ -62,7 +62,7 @@ class Source:
         if self.data is not None:
             yield io.BytesIO(self.data)
         else:
-            with reading(self.name), open(self.name, "rb") as stream:
+            with reading(self.name), open(self.path or self.name, "rb") as stream:
                 yield stream
 
     def in_memory(self) -> "Source":

@@ -1,6 +1,6 @@
 """Rank the classes of a picture."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, overload
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from darknet_py.errors import DarknetError
 from darknet_py.inference.model import ErrorHandler, Loaded, Model
+from darknet_py.media.frames import Frame, Series
 from darknet_py.media.images import Picture
-from darknet_py.media.sources import Sources, picture_frame, picture_run
+from darknet_py.media.reading import picture_frame
+from darknet_py.media.sources import Sources, picture_series
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ class Classifier(Model):
         """Classify a path, a BGR array, a PIL image, encoded bytes, or a list of those."""
         classify = partial(self._classify, _checked(top))
         if isinstance(image, list | tuple):
-            return [best for _, best in self._stream([picture_run(image)], classify, None)]
+            return [best for _, best in self._stream([picture_series(image)], classify, None)]
         frame = picture_frame(image)
         return classify([(frame, frame.load())], False)[0]
 
@@ -63,9 +65,12 @@ class Classifier(Model):
         self, source: Any, top: int = 5, *, on_error: ErrorHandler | None = None
     ) -> Iterator[Classification]:
         """Classify lazily, in order, whatever `Detector.stream` takes."""
-        classify = partial(self._classify, _checked(top))
-        sources = source if isinstance(source, Sources) else Sources(source)
-        return (best for _, best in self._stream(sources.runs(), classify, on_error))
+        return (best for _, best in self.process(Sources(source).series(), top, on_error))
+
+    def process(
+        self, series: Iterable[Series], top: int, on_error: ErrorHandler | None
+    ) -> Generator[tuple[Frame, Classification], None, None]:
+        return self._stream(series, partial(self._classify, _checked(top)), on_error)
 
     def _classify(self, top: int, loaded: Loaded, many: bool) -> list[Classification]:
         with self.engine.pool(many).lane() as lane:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from darknet_py.errors import DarknetError, needs_extra
 from darknet_py.inference import boxes
-from darknet_py.media.images import Image
+from darknet_py.media.pixels import Image
 
 if TYPE_CHECKING:
     import supervision

@@ -11,8 +11,10 @@ from darknet_py.inference import boxes, resize
 from darknet_py.inference import nms as suppression
 from darknet_py.inference.detections import Detections
 from darknet_py.inference.model import ErrorHandler, Loaded, Model
+from darknet_py.media.frames import Frame, Series
 from darknet_py.media.images import Picture
-from darknet_py.media.sources import Frame, Run, Sources, picture_frame, picture_run
+from darknet_py.media.reading import picture_frame
+from darknet_py.media.sources import Sources, picture_series
 from darknet_py.options import NMS, THRESHOLD, checked_fraction
 
 Classes = Iterable[str | int] | str | int | None
@@ -54,7 +56,7 @@ class Detector(Model):
         """Detect in a path, a BGR array, a PIL image, encoded bytes, or a list of those."""
         request = self.request(threshold, nms, classes)
         if isinstance(image, list | tuple):
-            return [found for _, found in self.process([picture_run(image)], request)]
+            return [found for _, found in self.process([picture_series(image)], request)]
         frame = picture_frame(image)
         return self._detect(request, [(frame, frame.load())], False)[0]
 
@@ -73,7 +75,7 @@ class Detector(Model):
         `on_error` is given to take the error instead.
         """
         request = self.request(threshold, nms, classes, keep_image=True)
-        return (found for _, found in self.process(Sources(source).runs(), request, on_error))
+        return (found for _, found in self.process(Sources(source).series(), request, on_error))
 
     def request(
         self, threshold: float, nms: float, classes: Classes = None, **more: bool
@@ -83,7 +85,7 @@ class Detector(Model):
 
     def process(
         self,
-        runs: Iterable[Run],
+        series: Iterable[Series],
         request: Request,
         on_error: ErrorHandler | None = None,
         then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
@@ -94,7 +96,7 @@ class Detector(Model):
             pairs = zip(loaded, self._detect(request, loaded, many), strict=True)
             return [then(frame, found) for (frame, _), found in pairs]
 
-        return self._stream(runs, infer, on_error)
+        return self._stream(series, infer, on_error)
 
     def _class_mask(self, classes: Classes) -> np.ndarray | None:
         if classes is None:

@@ -17,9 +17,9 @@ from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import FileLike, Source
 from darknet_py.inference.names import class_names
 from darknet_py.inference.pipeline import chunks, ordered_map
-from darknet_py.media.images import Image
+from darknet_py.media.frames import Frame, Series
 from darknet_py.media.opencv import cv2
-from darknet_py.media.sources import Frame, Run
+from darknet_py.media.pixels import Image
 from darknet_py.options import Options, checked_size
 
 R = TypeVar("R")
@@ -120,7 +120,7 @@ class Model:
 
     def _stream(
         self,
-        runs: Iterable[Run],
+        all_series: Iterable[Series],
         infer: Callable[[Loaded, bool], list[R]],
         on_error: ErrorHandler | None,
     ) -> Generator[tuple[Frame, R], None, None]:
@@ -129,6 +129,8 @@ class Model:
         def work(frames: list[Frame], many: bool) -> list[Any]:
             outcomes: list[Any] = []
             for frame in frames:
+                if self.spec.stateful and frame.moment and not frame.number:
+                    self.reset()
                 try:
                     outcomes.append((frame, frame.load()))
                 except DarknetError as error:
@@ -137,13 +139,14 @@ class Model:
             results = iter(infer(loaded, many) if loaded else [])
             return [(o[0], next(results)) if isinstance(o, tuple) else o for o in outcomes]
 
-        for run in runs:
-            if run.is_sequence:
-                self.reset()
-            many = run.is_bulk
-            workers = 1 if run.is_live or run.count == 1 else self.engine.workers(many)
-            batches = chunks(run.frames, self.engine.batch if many else 1)
-            for outcomes in ordered_map(partial(work, many=many), batches, workers):
+        def size(frames: list[Frame]) -> int:
+            return sum(frame.size for frame in frames)
+
+        for series in all_series:
+            many = series.is_bulk
+            workers = 1 if series.in_step else self.engine.workers(many)
+            batches = chunks(series.frames, self.engine.batch if many else 1, lambda f: f.size)
+            for outcomes in ordered_map(partial(work, many=many), batches, workers, size):
                 for outcome in outcomes:
                     if not isinstance(outcome, DarknetError):
                         yield outcome

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.media.images import Image, with_channels
 from darknet_py.media.opencv import IS_OPENCV_5, cv2
+from darknet_py.media.pixels import Image, with_channels
 
 CANVAS = 0.5
 WARP_LIMIT = 14  # source pixels for each target pixel

@@ -11,8 +11,9 @@ from PIL import ImageDraw, ImageFont
 
 from darknet_py.errors import DarknetError, warn
 from darknet_py.inference.detections import Detections
-from darknet_py.media.images import Image, as_image
+from darknet_py.media.images import as_image
 from darknet_py.media.opencv import cv2
+from darknet_py.media.pixels import Image
 
 # Pillow's own font has Latin letters only. These come with Linux, Windows or macOS.
 SYSTEM_FONTS = (

@@ -2,142 +2,231 @@
 
 import io
 import os
-import re
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import IO, Any, TypeAlias
 
-import imagesize
 import numpy as np
+import PIL.Image
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, first_line
 from darknet_py.files import StrPath, write_bytes
 from darknet_py.formats.source import FileLike, Source
 from darknet_py.media.opencv import cv2
+from darknet_py.media.pixels import Image, check_pixels, from_array, from_pillow
 
-if TYPE_CHECKING:
-    import PIL.Image
-
-Image: TypeAlias = np.ndarray  # uint8, (H, W, 3) BGR
-Picture: TypeAlias = Union[StrPath, bytes, np.ndarray, "PIL.Image.Image"]
-PICTURE = "a picture"
-# A PNG with an alpha channel or a transparent palette entry, or a WebP with the alpha flag.
-MAY_BE_TRANSPARENT = re.compile(
-    rb"(?s)\x89PNG.{21}([\x04\x06]|\x03.{,1024}tRNS)|RIFF.{4}WEBPVP8(X.{4}[\x10-\x1f\x30-\x3f]|L)"
-)
+Picture: TypeAlias = StrPath | bytes | IO[bytes] | np.ndarray | PIL.Image.Image
+# Pillow knows more, but would run Ghostscript for one and guess wildly at others.
+FORMATS = "JPEG PNG BMP GIF PPM WEBP TIFF AVIF JPEG2000 SUN TGA PSD QOI PCX DDS SGI".split()
+WITH_PAGES = ("TIFF", "GIF", "PNG", "WEBP", "AVIF")  # in others they are layers or previews
+SMALL_FILE = 4 << 20
+PREVIEW_TAG, ANIMATION_MILLISECONDS = 254, 100
 
 
-def read_image(file: FileLike) -> Image:
-    """Decode any depth and colour model, with the EXIF rotation applied."""
-    source = Source.of(file, "image")
-    with source.open() as stream:
-        data = stream.read(1 << 20)
-        if len(data) == 1 << 20:
-            if source.data is None and stream.seekable() and not _has_reader(source.name):
-                raise _unreadable(source, data)  # before reading gigabytes of something else
-            data += stream.read()
+class NotAPicture(DarknetError):
+    """The file has no picture's header. It may still be a video."""
+
+
+class _PixelLimit:
+    """Pillow has one limit for the process, below ours. It is raised only while we decode."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._theirs = threading.Lock(), 0, PIL.Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._theirs, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                PIL.Image.MAX_IMAGE_PIXELS = self._theirs
+
+
+_limit = _PixelLimit()
+_locks = [threading.Lock() for _ in range(31)]  # two threads cannot load one PIL image
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _limit.__init__())  # type: ignore[misc]
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
     try:
-        width, height = imagesize.get(io.BytesIO(data))
-    except ValueError:  # let the decoder judge it
-        width = height = 0
-    _check_pixels(source.name, width, height)
-    if MAY_BE_TRANSPARENT.match(data):  # OpenCV gives the alpha or the rotation, not both
-        from PIL import Image as Pillow
+        with _limit:
+            yield
+    except (DarknetError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's plugins raise a dozen kinds for a damaged file
+        raise DarknetError(
+            f"{name}: cannot decode it as a picture; it is damaged or cut short "
+            f"({first_line(error)})"
+        ) from error
 
-        with suppress(OSError, DarknetError, Pillow.DecompressionBombError, SyntaxError):
-            return as_image(Pillow.open(io.BytesIO(data)))
+
+class PictureFile:
+    """A picture whose header is read, so that its cost is known before it is decoded."""
+
+    def __init__(self, file: FileLike | IO[bytes]) -> None:
+        self.source = source = as_source(file)
+        with source.open() as stream:
+            small = not stream.seekable() or stream.seek(0, os.SEEK_END) < SMALL_FILE
+            if stream.seekable():
+                stream.seek(0)
+            data = stream.read(-1 if small or source.data else 4096)
+        if small:  # hundreds may wait their turn, and should not each hold a file open
+            self.source = source = Source(source.name, source.path, data)
+        with _decoding(source.name):
+            try:
+                self._page = PIL.Image.open(
+                    io.BytesIO(data) if source.data else source.path or source.name, formats=FORMATS
+                )
+            except PIL.UnidentifiedImageError:
+                raise NotAPicture(_what_it_is(source, data)) from None
+            self._page.decodermaxblock = SMALL_FILE  # fewer turns at the interpreter's lock
+            self.has_pages = self._page.format in WITH_PAGES and bool(
+                getattr(self._page, "is_animated", False) and self._is_page(1)
+            )
+            if self._page.tell():
+                self._page.seek(0)
+        self.is_animation = self.has_pages and self._page.format != "TIFF"
+        self.size = 3 * self._page.width * self._page.height  # in bytes, decoded
+
+    def _is_page(self, number: int) -> bool:
+        """A TIFF may hold smaller copies of a page."""
+        if self._page.format != "TIFF":
+            return True
+        self._page.seek(number)
+        return not self._page.getexif().get(PREVIEW_TAG, 0) & 1
+
+    def _decode(self) -> Image:
+        name = self.source.name
+        with _decoding(name):
+            check_pixels(name, *self._page.size)
+            try:
+                return from_pillow(self._page, name)
+            except OSError:
+                if self._page.format in ("JPEG", "MPO") and (image := self._ended()) is not None:
+                    return image
+                raise
+
+    def _ended(self) -> Image | None:
+        """A JPEG lacks only its end marker if it reads the same whatever comes before one."""
+        data = self.source.in_memory().data or b""
+        first, second = (
+            from_pillow(PIL.Image.open(io.BytesIO(data + filler * 64 + b"\xff\xd9")), "")
+            for filler in (b"\x00", b"\xa5")
+        )
+        return first if np.array_equal(first, second) else None
+
+    def read(self) -> Image:
+        """The first page. The file is then closed."""
+        try:
+            return self._decode()
+        finally:
+            self.close()
+
+    def pages(self) -> Iterator[tuple[Image, int]]:
+        """Each page, and for how many milliseconds an animation shows it."""
+        try:
+            for number in count():
+                with _decoding(self.source.name):
+                    try:
+                        self._page.seek(number)
+                    except EOFError:
+                        return
+                    if number and not self._is_page(number):
+                        continue
+                image = self._decode()
+                yield image, round(self._page.info.get("duration") or ANIMATION_MILLISECONDS)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._page.close()
+
+
+def _what_it_is(source: Source, data: bytes) -> str:
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
-        image = None
-    if image is None:
-        raise _unreadable(source, data)
-    return image
-
-
-def _has_reader(name: str) -> bool:
-    return not name.isascii() or cv2.haveImageReader(name)  # it cannot open every other name
-
-
-def _unreadable(source: Source, data: bytes) -> DarknetError:
-    source.check(data[:4096], PICTURE)
-    return DarknetError(
-        f"{source.name}: cannot decode it as a picture; it is damaged, cut short or in a format "
-        "that OpenCV lacks, so save it again as JPEG or PNG"
+        source.check(data[:4096], "a picture")
+    except DarknetError as error:
+        return str(error)
+    return (
+        f"{source.name}: cannot decode it as a picture; it is damaged, cut short or in an unknown "
+        "format, so save it again as JPEG or PNG"
     )
 
 
-def _check_pixels(name: str, width: int, height: int) -> None:
-    if width * height > limits.IMAGE_PIXELS:
-        raise DarknetError(
-            f"{name}: {width}x{height} is over the limit of {limits.IMAGE_PIXELS:,} pixels; "
-            "cut it into tiles"
-        )
+def is_file(picture: Any) -> bool:
+    return isinstance(picture, str | os.PathLike | bytes | bytearray | memoryview) or (
+        hasattr(picture, "read") and hasattr(picture, "seekable")
+    )
+
+
+def as_source(file: Any) -> Source:
+    """An open file is read from its start, as Pillow would."""
+    if not hasattr(file, "read"):
+        return Source.of(file, "image")
+    name = file.name if isinstance(getattr(file, "name", None), str) else "<open file>"
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        raise DarknetError(f"{name}: a picture's file must be open, in binary mode ('rb')")
+    with _decoding(name), _lock_of(file):
+        if file.seekable():
+            file.seek(0)
+        return Source(name, data=file.read())
+
+
+def _lock_of(shared: object) -> threading.Lock:
+    return _locks[id(shared) % len(_locks)]
+
+
+def read_image(file: FileLike | IO[bytes]) -> Image:
+    return PictureFile(file).read()
+
+
+def read_as_darknet(path: StrPath) -> Image:
+    """By cv2.imread, which drops transparency and fills in what a JPEG lacks."""
+    source = Source.of(path)
+    with source.open() as stream:
+        head = stream.read(4096)
+    with suppress(OSError), _limit, PIL.Image.open(path, formats=FORMATS) as header:
+        check_pixels(source.name, *header.size)
+    with suppress(cv2.error):
+        if (image := cv2.imread(os.fsencode(path))) is not None:  # type: ignore[call-overload]
+            return np.asarray(image)
+    raise DarknetError(_what_it_is(source, head))
 
 
 def as_image(picture: Any) -> Image:
     if isinstance(picture, np.ndarray):
-        return _from_array(picture)
-    if isinstance(picture, str | os.PathLike | bytes):
-        return read_image(picture)
+        return from_array(picture, "the array")
     if isinstance(picture, cv2.UMat):
-        return _from_array(picture.get())
-    if hasattr(picture, "getexif"):
-        from PIL import ImageOps
-
-        _check_pixels("the image", *picture.size)
-        try:
-            upright = ImageOps.exif_transpose(picture)
-        except OSError as error:
-            raise DarknetError(f"cannot decode the PIL image: {error}") from error
-        if upright.mode.startswith("I"):  # Pillow's own conversion clips these to white
-            return _from_array(np.asarray(upright).clip(0, 65535).astype(np.uint16))
-        if upright.has_transparency_data:
-            return _from_array(
-                cv2.cvtColor(np.asarray(upright.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
-            )
-        return cv2.cvtColor(np.asarray(upright.convert("RGB")), cv2.COLOR_RGB2BGR)
+        return from_array(picture.get(), "the array")
+    if isinstance(picture, PIL.Image.Image):
+        with _decoding("the PIL image"), _lock_of(picture):
+            check_pixels("the PIL image", *picture.size)
+            return from_pillow(picture, "the PIL image")
+    if is_file(picture):
+        return read_image(picture)
     hint = "; cv2.imread returns None for a file that it cannot read" if picture is None else ""
     raise DarknetError(
-        f"a picture is a path, a BGR array or a PIL image, not {type(picture).__name__}{hint}"
+        "a picture is a path, an open file, a BGR array or a PIL image, not "
+        f"{type(picture).__name__}{hint}"
     )
 
 
-def _from_array(array: np.ndarray) -> Image:
-    channels = array.shape[2] if array.ndim == 3 else 1
-    if array.ndim not in (2, 3) or channels not in (1, 3, 4) or not array.size:
-        raise DarknetError(f"a picture's array is shaped (height, width, 3), not {array.shape}")
-    if array.dtype == np.uint16:
-        array = (array >> 8).astype(np.uint8)
-    if array.dtype != np.uint8:
-        raise DarknetError(
-            f"a picture's array holds bytes, not {array.dtype}, whose range is unknown; "
-            "scale it to 0..255 and use astype('uint8')"
-        )
-    _check_pixels("the array", array.shape[1], array.shape[0])
-    if channels == 3:
-        return array
-    image = cv2.cvtColor(array, cv2.COLOR_GRAY2BGR if channels == 1 else cv2.COLOR_BGRA2BGR)
-    # What is wholly transparent shows as white. Screen grabs leave all of the alpha at 0.
-    if channels == 4 and (alpha := array[:, :, 3]).any() and not alpha.all():
-        image[alpha == 0] = 255
-    return image
-
-
-def with_channels(image: Image, channels: int) -> np.ndarray:
-    """The picture as (H, W, channels): itself, or its grey."""
-    return image if channels == 3 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)[:, :, None]
-
-
-def encode_image(image: Image, suffix: str) -> bytes:
-    try:
+def encode_image(image: Image, name: StrPath) -> bytes:
+    suffix, done = os.path.splitext(name)[1], False
+    with suppress(cv2.error):
         done, data = cv2.imencode(suffix, image)
-    except cv2.error:
-        done = False
     if not done:
-        raise DarknetError(f"cannot encode a {image.shape[1]}x{image.shape[0]} picture as {suffix}")
+        raise DarknetError(f"{name}: {image.shape[1]}x{image.shape[0]} is too large for {suffix}")
     return data.tobytes()
 
 
 def write_image(path: StrPath, image: Image) -> None:
-    write_bytes(path, encode_image(image, os.path.splitext(path)[1]))
+    write_bytes(path, encode_image(image, path), tidy=False)

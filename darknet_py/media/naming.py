@@ -1,9 +1,47 @@
-"""Names for the outputs of input files: short, never another input's, and free of the order."""
+"""Names for the outputs of inputs: short, never another input's, and mostly free of the order."""
 
+import hashlib
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from itertools import count
 from pathlib import Path, PurePath
+
+LONGEST = 200  # bytes; file systems take 255, and marks and suffixes follow
+FRAME_MARK = re.compile(r"\.frame(\d{6,})$")
+
+
+class Unique:
+    """Gives each owner a name of its own, also where capitals make no difference."""
+
+    def __init__(self, form: str = "{}~{}") -> None:
+        self._form = form
+        self._names: dict[Hashable, str] = {}
+        self._taken: set[str] = set()
+        self._numbers: dict[str, count[int]] = defaultdict(lambda: count(2))
+
+    def __call__(self, owner: Hashable, wanted: str) -> str:
+        if owner not in self._names:
+            name = wanted
+            while name.casefold() in self._taken:
+                name = self._form.format(wanted, next(self._numbers[wanted]))
+            self._names[owner] = name
+            self._taken.add(name.casefold())
+        return self._names[owner]
+
+
+def fitted(name: str) -> str:
+    """The name, cut to a length that can be written, and unlike that of a video's frame."""
+    folder, last = os.path.split(FRAME_MARK.sub(r"_frame\1", name))
+    if len(data := os.fsencode(last)) > LONGEST:
+        start = data[: LONGEST - 9].decode(errors="ignore")
+        last = f"{start}~{hashlib.sha256(data).hexdigest()[:8]}"
+    return os.path.join(folder, last)
+
+
+def of_address(redacted: str) -> str:
+    return re.sub(r"\W+", "-", redacted.split("://")[-1]).strip("-")[:80] or "stream"
 
 
 def under(path: str, root: str) -> str:

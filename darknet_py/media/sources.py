@@ -1,156 +1,97 @@
-"""Turn what the user names (files, folders, globs, lists, cameras, URLs) into frames."""
+"""Turn what the user names (files, folders, globs, lists, cameras, addresses) into frames."""
 
-import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import groupby
-from pathlib import PurePath
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, groupby
+from typing import Any
 
 from darknet_py.errors import DarknetError, Problems
 from darknet_py.files import StrPath, locate, not_found
 from darknet_py.formats.lists import read_paths
-from darknet_py.media import video
-from darknet_py.media.images import Image, as_image
-from darknet_py.media.naming import common_folder, output_names, under
-from darknet_py.redaction import redact
-
-IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .bmp .tif .tiff .webp .ppm .pgm .pnm .jp2 .avif .heic".split()
+from darknet_py.media import listing, naming
+from darknet_py.media.frames import BULK, Item, Series, failed
+from darknet_py.media.images import is_file
+from darknet_py.media.listing import LIST_SUFFIXES, VIDEO_SUFFIXES
+from darknet_py.media.reading import (
+    Reader,
+    frames_of,
+    picture_frame,
+    series_of,
+    stated_frames,
+    suffix_of,
 )
-VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .ts .mts .wmv .flv .3gp .ogv .h264 .mjpeg "
-    ".mjpg .gif".split()
-)
-LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
-FILE_KINDS = ("image", "video")
-OWN_MARK = re.compile(r"\.(detected|crop\d+)\.\w+$")
-BULK = 4  # from this many pictures on, throughput matters more than latency
+from darknet_py.redaction import is_address, redact
 
 
-class Frame(NamedTuple):
-    source: str
-    number: int
-    load: Callable[[], Image]  # raises DarknetError for an unreadable item
-    name: str = ""  # a relative path without suffix, from which outputs are named
-    fps: float | None = None  # set for frames of a video or stream
-    is_live: bool = False
-
-
-@dataclass
-class Run:
-    """Frames that are scheduled alike."""
-
-    frames: Iterable[Frame]
-    count: int | None = None
-    is_bulk: bool = False
-    is_sequence: bool = False  # frames of one recording, in time order
-    is_live: bool = False
-
-
-class Item(NamedTuple):
-    kind: str  # image, video, live, stdin, or object for a picture in memory
-    target: Any
-    name: str = ""
-
-
-def suffix_of(path: StrPath) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def picture_frame(picture: Any, index: int = 0, name: str = "") -> Frame:
-    if isinstance(picture, str | os.PathLike):
-        return Frame(os.fspath(picture), 0, partial(as_image, picture), name)
-    return Frame("", index, partial(as_image, picture), name)
-
-
-def picture_run(pictures: Sequence[Any]) -> Run:
-    frames = (picture_frame(picture, index) for index, picture in enumerate(pictures))
-    return Run(frames, len(pictures), len(pictures) >= BULK)
-
-
-def failed(source: str, error: DarknetError, index: int = 0) -> Frame:
-    def load() -> Image:
-        raise error
-
-    return Frame(source, index, load)
-
-
-def walk(folder: StrPath) -> list[str]:
-    """The folder's pictures and videos, at any depth, sorted; hidden ones are left out."""
-
-    def refuse(error: OSError) -> None:
-        raise DarknetError(f"{error.filename}: cannot read it: {error.strerror}") from error
-
-    found, seen = [], set()
-    for root, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(root)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [os.path.join(root, name) for name in sorted(files) if not name.startswith(".")]
-    return list(filter(_is_media, found))
-
-
-def _is_media(path: str) -> bool:
-    """A broken link counts, so that it is reported. A pipe, which would block, does not."""
-    known = suffix_of(path) in IMAGE_SUFFIXES or suffix_of(path) in VIDEO_SUFFIXES
-    return known and (os.path.isfile(path) or not os.path.exists(path))
+def picture_series(pictures: Sequence[Any], reader: Reader | None = None) -> Series:
+    """One frame for each picture."""
+    frames = (picture_frame(picture, index, reader) for index, picture in enumerate(pictures))
+    return Series(frames, len(pictures) >= BULK, len(pictures) == 1)
 
 
 def image_files(source: StrPath) -> list[str]:
     """The pictures in a folder, a glob or a list file."""
-    paths = [item.target for item in Sources(source).items if item.kind == "image"]
-    if not paths:
+    sources = Sources(source)
+    sources.check_usable()
+    paths = [item.target for item in sources.items if item.kind == "file"]
+    if not (pictures := [path for path in paths if listing.kind_of(path) != "video"]):
         raise DarknetError(f"{source}: holds no pictures")
-    return paths
+    return pictures
 
 
-@dataclass
 class Sources:
     """Listing is done at once, so that a wrong name fails early; reading is lazy."""
 
-    given: Any
-    outputs: Sequence[StrPath] = ()  # folders in which this job's own files are no input
-    items: list[Item] = field(init=False)
-    lists: list[str] = field(init=False, default_factory=list)
-
-    def __post_init__(self) -> None:
-        sources = self.given if isinstance(self.given, list | tuple) else [self.given]
-        self.items = [item for source in sources for item in self._expand(source)]
-        files = {at: item for at, item in enumerate(self.items) if item.kind in FILE_KINDS}
-        names = output_names([i.target for i in files.values()], [i.name for i in files.values()])
+    def __init__(
+        self, given: Any, reader: Reader | None = None, prompt: Callable[[], object] | None = None
+    ) -> None:
+        """With a `reader`, every file is a picture. `prompt` comes before each read of stdin."""
+        self.reader, self.prompt = reader, prompt
+        self.lists: list[str] = []
+        self._names, self._addresses = naming.Unique(), naming.Unique("{} ({})")
+        sources = given if isinstance(given, list | tuple) else [given]
+        items = [item for source in sources for item in self._expand(source)]
+        files = {at: item for at, item in enumerate(items) if item.kind == "file"}
+        names = naming.output_names(
+            [i.target for i in files.values()], [i.name for i in files.values()]
+        )
         for (at, item), name in zip(files.items(), names, strict=True):
-            self.items[at] = item._replace(name=name)
+            items[at] = item._replace(name=name)
+        self.items = list(map(self._named, items))
+
+    def _named(self, item: Item) -> Item:
+        if not item.name:
+            return item
+        owner = os.path.abspath(item.target) if item.kind == "file" else item.target
+        return item._replace(name=self._names(owner, naming.fitted(item.name)))
 
     def files(self) -> list[str]:
-        return self.lists + [item.target for item in self.items if item.kind in FILE_KINDS]
+        return self.lists + [item.target for item in self.items if item.kind == "file"]
 
-    def check_any_exists(self) -> None:
+    def check_usable(self) -> None:
         """Fail before a model is fetched for nothing."""
+        problems = []
         for item in self.items:
-            if item.kind not in FILE_KINDS or os.path.exists(item.target):
+            if item.kind != "failure" and (item.kind != "file" or os.path.exists(item.target)):
                 return
-        raise Problems([not_found(item.target) for item in self.items])
+            problems.append(not_found(item.target) if item.kind == "file" else str(item.target))
+        raise Problems(problems)
 
     def count(self) -> int | None:
-        """How many frames there are, if that can be known."""
-        if any(item.kind in ("live", "stdin", "iterator") for item in self.items):
+        """About how many frames there are, if that can be known."""
+        if any(item.kind not in ("file", "object", "failure") for item in self.items):
             return None
-        return sum(video.count_frames(i.target) if i.kind == "video" else 1 for i in self.items)
-
-    def _is_own(self, path: str) -> bool:
-        place = PurePath(os.path.abspath(path))
-        return bool(OWN_MARK.search(place.name)) and any(
-            place.is_relative_to(os.path.abspath(folder)) for folder in self.outputs
+        videos = (
+            i.target
+            for i in self.items
+            if i.kind == "file" and suffix_of(i.target) in VIDEO_SUFFIXES
         )
+        counts = [stated_frames(path) if os.path.isfile(path) else 0 for path in videos]
+        return len(self.items) - len(counts) + sum(counts) if all(counts) else None
 
     def _expand(self, source: Any) -> list[Item]:
-        if isinstance(source, Iterator):
+        if isinstance(source, Iterator) and not is_file(source):
             return [Item("iterator", source)]
         if not isinstance(source, str | os.PathLike | int):
             return [Item("object", source)]
@@ -158,73 +99,71 @@ class Sources:
         if text == "-":
             return [Item("stdin", None)]
         if isinstance(source, int) or (text.isdecimal() and not os.path.exists(text)):
-            return [Item("live", int(text), f"camera-{text}")]
-        paths = self._listed(text)
-        if not paths:
-            raise DarknetError(f"{text}: holds no pictures or videos")
-        root = os.path.abspath(text) if os.path.isdir(text) else common_folder(paths)
-        return [_item(path, root) for path in paths]
+            return [Item("camera", int(text), text, f"camera-{text}")]
+        try:
+            paths = self._listed(text)
+            if not paths:
+                raise DarknetError(f"{text}: holds no pictures or videos")
+        except DarknetError as error:
+            return [Item("failure", error, text)]
+        root = os.path.abspath(text) if os.path.isdir(text) else naming.common_folder(paths)
+        return [self._item(path, root) for path in paths]
 
     def _listed(self, text: str) -> list[str]:
-        if "://" in text:
+        if is_address(text):
             return [text]
         if os.path.isdir(text):
-            return [path for path in walk(text) if not self._is_own(path)]
+            return listing.walk(text)
         if suffix_of(text) in LIST_SUFFIXES:
             self.lists.append(text)
             return read_paths(text)
         if re.search(r"[*?[]", text) and not os.path.exists(text):
-            matches = sorted(glob.glob(os.path.expanduser(text), recursive=True))
-            return [path for path in matches if _is_media(path) and not self._is_own(path)] or [
-                text
-            ]
+            return listing.matches(text) or [text]
         return [text]
 
-    def runs(self) -> Iterator[Run]:
-        for still, group in groupby(self.items, lambda item: item.kind in ("image", "object")):
-            if still:
-                items = list(group)
-                frames = (picture_frame(item.target, i, item.name) for i, item in enumerate(items))
-                yield Run(frames, len(items), len(items) >= BULK)
-                continue
-            for item in group:
-                if item.kind == "stdin":
-                    yield Run(self._from_stdin())
-                elif item.kind == "iterator":  # read in step, since it may reuse its buffer
-                    yield Run(
-                        (picture_frame(p, i) for i, p in enumerate(item.target)), is_live=True
-                    )
-                else:
-                    live = item.kind == "live"
-                    yield Run(frames_of(item), is_bulk=not live, is_sequence=True, is_live=live)
+    def _item(self, text: str, root: str) -> Item:
+        if text.startswith("/dev/video"):
+            return Item("camera", text, text, naming.of_address(text))
+        if is_address(text):  # two may differ only in what is hidden
+            source = self._addresses(text, redact(text))
+            return Item("address", text, source, naming.of_address(source))
+        return Item("file", text, text, naming.under(text, root))
 
-    def _from_stdin(self) -> Iterator[Frame]:
+    def series(self) -> Iterator[Series]:
+        for at_hand, group in groupby(
+            self.items, lambda i: i.kind in ("file", "object", "failure")
+        ):
+            items = list(group)
+            if at_hand and len(items) >= BULK:
+                each = (self._open(item, index).frames for index, item in enumerate(items))
+                yield Series(chain.from_iterable(each), is_bulk=True)
+                continue
+            for index, item in enumerate(items):
+                if item.kind == "stdin":
+                    yield from map(self._open, self._from_stdin())
+                else:
+                    yield self._open(item, index if at_hand else 0)
+
+    def _open(self, item: Item, index: int = 0) -> Series:
+        if item.kind == "failure":
+            return Series([failed(item, item.target)], in_step=True)
+        if item.kind == "iterator":  # it may reuse its buffer
+            each = (frames_of(Item("object", p), i) for i, p in enumerate(item.target))
+            return Series(chain.from_iterable(each), in_step=True)
+        if self.reader and item.kind == "file":
+            frame = picture_frame(item.target, 0, self.reader)
+            return Series([frame._replace(item=item)], in_step=True)
+        return series_of(item, index if item.kind == "object" else 0)
+
+    def _from_stdin(self) -> Iterator[Item]:
         # Unbuffered: each path is answered as it comes, and no lock is held at exit.
         with open(0, "rb", buffering=0, closefd=False) as stream:
-            for line in stream:
+            while True:
+                if self.prompt:
+                    self.prompt()
+                if not (line := stream.readline()):
+                    return
                 if text := os.fsdecode(line).lstrip("\ufeff").strip():
-                    item = _item(text if "://" in text else str(locate(text)), os.getcwd())
-                    yield from frames_of(item._replace(name=os.path.splitext(item.name)[0]))
-
-
-def _item(text: str, root: str) -> Item:
-    if "://" in text or text.startswith("/dev/video"):
-        name = re.sub(r"\W+", "-", redact(text).split("@")[-1].split("://")[-1])
-        return Item("live", text, name.strip("-")[:80] or "stream")
-    return Item("video" if suffix_of(text) in VIDEO_SUFFIXES else "image", text, under(text, root))
-
-
-def frames_of(item: Item) -> Iterator[Frame]:
-    if item.kind == "image":
-        yield picture_frame(item.target, 0, item.name)
-        return
-    source = redact(str(item.target)) if item.kind == "live" else item.target
-    index = -1
-    try:
-        read = video.read_live if item.kind == "live" else video.read_file
-        for index, image, fps in read(item.target):
-            yield Frame(
-                source, index, partial(as_image, image), item.name, fps, item.kind == "live"
-            )
-    except DarknetError as error:
-        yield failed(source, error, index + 1)
+                    item = self._item(text if is_address(text) else str(locate(text)), os.getcwd())
+                    stem = os.path.splitext(item.name)[0] if item.kind == "file" else item.name
+                    yield self._named(item._replace(name=stem))

@@ -1,159 +1,241 @@
-"""Read video files, cameras and network streams."""
+"""Read a video file or an address with FFmpeg."""
 
 import os
 import threading
 import time
-from collections.abc import Iterator
-from urllib.parse import urlsplit
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from functools import partial
+from itertools import islice
+from typing import IO, Any, Self
 
-from darknet_py.errors import DarknetError, warn
+import av
+from av.video.reformatter import VideoReformatter
+
+from darknet_py import limits
+from darknet_py.errors import DarknetError
 from darknet_py.files import reading
-from darknet_py.media.images import Image
-from darknet_py.media.opencv import cv2
-from darknet_py.redaction import redact
+from darknet_py.media.frames import Frame, Item, Moment, marking_last
+from darknet_py.media.pixels import Image, upright
 
-Shot = tuple[int, Image, float]  # frame number, picture, frames a second
-DEFAULT_FPS = 25.0
-LONGEST_HOLE = 500  # failed reads in a row, after which a file is taken to have ended
-TIMEOUT_MS = 10_000
-RETRY_SECONDS = (0.2, 5.0)  # the first wait, and the longest
-
-
-def _open(target: str | int) -> cv2.VideoCapture:
-    if isinstance(target, int) or target.startswith("/dev/video"):
-        return cv2.VideoCapture(target)
-    # FFmpeg and OpenCV print the addresses that they fail to open, passwords included.
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    timeouts = [
-        cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
-        TIMEOUT_MS,
-        cv2.CAP_PROP_READ_TIMEOUT_MSEC,
-        TIMEOUT_MS,
-    ]
-    return cv2.VideoCapture(target, cv2.CAP_FFMPEG, timeouts)
+TIMEOUT_SECONDS = 10
+OPTIONS = {"rtsp_flags": "prefer_tcp", "pattern_type": "none"}
+TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg can show a text file as a video
+PICTURE_FORMATS = ("_pipe", "image2", "gif", "apng", "webp_anim", "ico")
+PLAYLISTS = ("hls", "dash", "rtsp", "sdp", "rtp")
+AHEAD_BYTES, AHEAD_SECONDS = 64 << 20, 60
+ORIENTATIONS = {-90: 6, 270: 6, 180: 3, -180: 3, 90: 8, -270: 8}  # by degrees to the left
+_thread = threading.local()
 
 
-def _fps(capture: cv2.VideoCapture) -> float:
-    fps = capture.get(cv2.CAP_PROP_FPS)
-    return fps if 0 < fps <= 1000 else DEFAULT_FPS
-
-
-def _stated_frames(capture: cv2.VideoCapture) -> int:
-    count = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-    return int(count) if 0 < count < 1e10 else 0
-
-
-def _open_file(path: str) -> cv2.VideoCapture:
-    with reading(path), open(path, "rb") as stream:
-        if native_name(path) is None:
-            return _open(f"/dev/fd/{stream.fileno()}")
-        return _open(os.path.abspath(path))  # in a relative name, a ':' would mark a protocol
-
-
-def native_name(path: str) -> str | None:
-    """The path, unless it holds bytes that are not UTF-8, on which OpenCV crashes."""
-    whole = os.path.abspath(path)
-    return whole if whole == whole.encode(errors="replace").decode() else None
-
-
-def count_frames(path: str) -> int:
+@contextmanager
+def _opening(item: Item) -> Iterator[None]:
+    """FFmpeg's errors quote the address, so they are neither shown nor chained."""
     try:
-        return _stated_frames(_open_file(path))
-    except DarknetError:
-        return 0
-
-
-def read_file(path: str) -> Iterator[Shot]:
-    return _every_frame(_open_file(path), path)
-
-
-def _every_frame(capture: cv2.VideoCapture, name: str) -> Iterator[Shot]:
-    fps, stated, index, seconds = _fps(capture), _stated_frames(capture), 0, 0.0
-    misses = lost = 0
-    try:
-        while misses <= (LONGEST_HOLE if index < stated else 0):
-            read, image = capture.read()
-            if not read:
-                misses += 1
-                continue
-            seconds, lost, misses = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, lost + misses, 0
-            yield index, image, fps
-            index += 1
-    finally:
-        capture.release()
-    if not index:
-        raise DarknetError(f"{name}: cannot decode it as a video; it is damaged or cut short")
-    if lost:
-        raise DarknetError(f"{name}: is damaged; only {index} of its {stated} frames decode")
-    # AVI counts its frames. Elsewhere the count may follow the sound, or include trimmed frames.
-    slack = 2 if name.lower().endswith(".avi") else 0.02 * stated + fps
-    if max(index, seconds * fps) < stated - slack:
-        raise DarknetError(f"{name}: ends after {index} of its {stated} frames; it is cut short")
-
-
-def read_live(target: str | int) -> Iterator[Shot]:
-    """The newest frame each time one is asked for. A recording behind a URL gives every frame."""
-    name = f"camera {target}" if isinstance(target, int) else redact(target)
-    capture = _open(target)
-    if not capture.isOpened():
+        yield
+    except (av.FFmpegError, OSError, ValueError) as error:
+        if item.kind == "file":
+            raise unreadable(item) from None
+        cause = getattr(error, "strerror", None) or "no answer"
+        cause = "no answer" if isinstance(error, av.ExitError) else cause
         raise DarknetError(
-            f"{name}: cannot open it; check that it is on, and its address and password"
-        )
-    if isinstance(target, str) and _is_recording(capture, target):
-        yield from _every_frame(capture, name)
-        return
-    feed = _Feed(target, name, capture)
-    try:
+            f"{item.source}: cannot open it ({cause}); check that it is on, and its address and "
+            "password"
+        ) from None
+
+
+def unreadable(item: Item) -> DarknetError:
+    return DarknetError(
+        f"{item.source}: cannot decode it as a picture or video; it is damaged, cut short or "
+        "something else"
+    )
+
+
+def _open(item: Item, kind: str | None = None) -> Any:
+    if item.kind == "file":
+        with reading(item.target):
+            os.stat(item.target)
+        # In a relative name, a ':' would mark a protocol.
+        return av.open(os.path.abspath(item.target), "r", kind, OPTIONS)
+    return av.open(item.target, "r", kind, OPTIONS, timeout=TIMEOUT_SECONDS)
+
+
+def download(item: Item, file: IO[bytes]) -> None:
+    """Fetch what is behind an address, with the logins and protocols that video has."""
+    with _opening(item), _open(item, "data") as container:
+        for packet in container.demux():
+            file.write(packet)
+    file.flush()
+
+
+def pixels(frame: av.VideoFrame) -> Image:
+    if not hasattr(_thread, "converter"):  # it is slow to set up, and cannot be shared
+        _thread.converter = VideoReformatter()
+    image = _thread.converter.reformat(frame, format="bgr24", threads=1).to_ndarray()
+    return upright(image, ORIENTATIONS.get(frame.rotation))
+
+
+class Video:
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        with _opening(item):
+            self._container = container = _open(item)
+        stream = container.streams.best("video")
+        if (
+            stream is None
+            or stream.codec_context is None
+            or stream.codec_context.name in TEXT_CODECS
+            or stream.disposition & av.stream.Disposition.attached_pic  # an album's cover
+        ):
+            self.close()
+            raise unreadable(item)
+        self._stream, self._format = stream, container.format.name.split(",")[0]
+        stream.codec_context.options = {"max_pixels": str(limits.IMAGE_PIXELS)}
+        rate = stream.guessed_rate or stream.average_rate
+        self._step = 1 / _exact(rate) if rate and rate <= 1000 else Fraction(1, 25)
+        self.stated_frames = int(stream.frames)
+        self.is_heif = "mif1" in container.metadata.get("compatible_brands", "")
+        self._reached, self._damaged, self._broke_off = 0.0, False, False
+        self._longest_gap = float(self._step)
+        self._packets, self._ahead = self._demux(), deque[Any]()
+
+    def close(self) -> None:
+        self._container.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _demux(self) -> Iterator[Any]:
+        try:
+            for packet in self._container.demux():  # the sound counts towards the stated length
+                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                    end = float((stamp + (packet.duration or 0)) * packet.time_base)
+                    self._reached = max(self._reached, end)
+                if packet.size and packet.stream_index == self._stream.index:
+                    yield packet
+        except av.FFmpegError:
+            self._broke_off = True
+
+    def _peek(self, count: int) -> list[Any]:
+        self._ahead.extend(islice(self._packets, max(0, count - len(self._ahead))))
+        return list(islice(self._ahead, count))
+
+    def is_picture(self) -> bool:
+        """Pictures of one size that follow each other are a video: a camera's MJPEG, say."""
+        if self._format not in ("jpeg_pipe", "png_pipe"):
+            return self.is_heif or self._format.endswith(PICTURE_FORMATS)
+        decoder, sizes = av.CodecContext.create(self._stream.codec_context.name, "r"), []
+        with suppress(av.FFmpegError):
+            for packet in self._peek(2):
+                sizes += [(f.width, f.height) for f in decoder.decode(packet)]
+        return len(sizes) < 2 or sizes[0] != sizes[1]
+
+    def raw(self) -> bytes:
+        """The file of a picture, which a pipe cannot give twice."""
+        return b"".join(map(bytes, [*self._ahead, *self._packets]))
+
+    def needs_download(self) -> bool:
+        """An MP4 file with its index last cannot be read from a server that does not seek."""
+        return self._format == "mov" and self.stated_frames > 0 and not self._peek(1)
+
+    def has_end(self) -> bool:
+        duration, size = self._container.duration, self._container.size or 0
+        if self._format in PLAYLISTS:
+            return bool(duration)
+        if self._format == "mpjpeg":  # some cameras state the largest length that there is
+            return 0 < size < 2**31 - 1
+        # A live MP4 stream states the duration of its first fragment.
+        stated = self.stated_frames or (duration and self._format != "mov")
+        return bool(size > 0 or stated) or self._outruns_the_clock()
+
+    def _outruns_the_clock(self) -> bool:
+        """With no stated end, it is a recording if it ends or keeps coming faster than it plays."""
+        held, seen, due = sum(packet.size for packet in self._ahead), 0, time.monotonic() + 0.5
+        for packet in self._packets:
+            self._ahead.append(packet)
+            held += packet.size
+            if held > AHEAD_BYTES or len(self._ahead) * self._step > AHEAD_SECONDS:
+                return True
+            if time.monotonic() > due:
+                if (len(self._ahead) - seen) * self._step < 1:
+                    return False
+                seen, due = len(self._ahead), time.monotonic() + 0.5
+        return not self._broke_off
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
         while True:
-            yield feed.newest()
-    finally:
-        feed.stop()
-
-
-def _is_recording(capture: cv2.VideoCapture, url: str) -> bool:
-    from darknet_py.media.sources import IMAGE_SUFFIXES, suffix_of
-
-    try:
-        still = suffix_of(urlsplit(url).path) in IMAGE_SUFFIXES
-    except ValueError:
-        still = False
-    return _stated_frames(capture) > 0 or (still and capture.get(cv2.CAP_PROP_FRAME_COUNT) == 1)
-
-
-class _Feed:
-    """Drains a live source on its own thread, and reconnects when it is lost."""
-
-    def __init__(self, target: str | int, name: str, capture: cv2.VideoCapture) -> None:
-        self._target, self._name = target, name
-        self._shot: Shot | None = None
-        self._arrived, self._stopped = threading.Condition(), threading.Event()
-        self._thread = threading.Thread(target=self._run, args=[capture], daemon=True)
-        self._thread.start()
-
-    def _run(self, capture: cv2.VideoCapture) -> None:
-        index, wait = 0, RETRY_SECONDS[0]
-        while not self._stopped.is_set():
-            fps = _fps(capture)
-            while not self._stopped.is_set() and (shot := capture.read())[0]:
-                with self._arrived:
-                    self._shot = index, shot[1], fps
-                    self._arrived.notify()
-                index, wait = index + 1, RETRY_SECONDS[0]
-            capture.release()
-            if self._stopped.wait(wait):
+            packet = self._ahead.popleft() if self._ahead else next(self._packets, None)
+            try:
+                yield from self._stream.decode(packet)
+            except av.FFmpegError:
+                self._damaged = True
+            if packet is None:
                 return
-            if wait == RETRY_SECONDS[0]:
-                warn(f"{self._name}: lost at {time.strftime('%H:%M:%S')}; reconnecting")
-            capture, wait = _open(self._target), min(2 * wait, RETRY_SECONDS[1])
-        capture.release()
 
-    def newest(self) -> Shot:
-        with self._arrived:
-            while self._shot is None:
-                self._arrived.wait(0.5)  # in steps, so that Ctrl-C gets through everywhere
-            shot, self._shot = self._shot, None
-            return shot
+    def _frame(self, number: int, decoded: av.VideoFrame, start: Fraction) -> Frame:
+        length = (decoded.duration or 0) * _exact(self._stream.time_base) or self._step
+        if stated := self._stated_seconds():  # a reordered frame may carry another's duration
+            length = min(length, max(stated - start, self._step))
+        aspect = _exact(self._stream.sample_aspect_ratio or 1)
+        moment = Moment(
+            start, length, pixel_aspect=1 / aspect if decoded.rotation % 180 else aspect
+        )
+        size = 3 * decoded.width * decoded.height
+        return Frame(self.item, number, partial(pixels, decoded), size, moment)
 
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join(2)
+    def as_they_come(self) -> Generator[Frame, None, None]:
+        """A live source's frames, which the caller numbers and times, until it is lost."""
+        with self:
+            yield from (self._frame(0, decoded, Fraction(0)) for decoded in self._decoded())
+
+    def _timed(self) -> Iterator[Frame]:
+        unit, origin, start, due = _exact(self._stream.time_base), None, Fraction(-1), Fraction(0)
+        for number, decoded in enumerate(self._decoded()):
+            # AVI has no times of its own for frames that are stored out of order.
+            stamp = decoded.dts if self._format == "avi" else decoded.pts
+            if stamp is not None and (origin is None or stamp * unit - origin <= start):
+                origin = stamp * unit - due  # the first frame, or the clock was set back
+            before, start = start, due if stamp is None or origin is None else stamp * unit - origin
+            self._longest_gap = max(self._longest_gap, float(start - before) if number else 0)
+            frame = self._frame(number, decoded, start)
+            due = start + (frame.moment.length if frame.moment else 0)
+            yield frame
+
+    def frames(self) -> Iterator[Frame]:
+        """Every frame of a recording. One that is damaged or cut short says so after the last."""
+        self._stream.thread_type = "AUTO"
+        count = 0
+        with self:
+            for frame in marking_last(self._timed()):
+                count += 1
+                yield frame
+            if not count:
+                raise unreadable(self.item)
+            self._check_whole(count)
+
+    def _stated_seconds(self) -> Fraction:
+        container = self._container
+        if self._format == "avi":  # FFmpeg scales its duration to what is left of the file
+            return self.stated_frames * _exact(self._stream.time_base)
+        known = container.duration and container.duration_estimation_method == "stream"
+        return Fraction(container.duration, av.time_base) if known else Fraction(0)
+
+    def _check_whole(self, count: int) -> None:
+        if stated := self._stated_seconds():
+            is_cut = self._reached < stated - max(2 * self._longest_gap, 0.25)
+        else:
+            is_cut = self._broke_off and self._format != "mpjpeg"  # which always ends so
+        part = f"{count} of its {self.stated_frames}" if self.stated_frames else count
+        if is_cut:
+            raise DarknetError(f"{self.item.source}: ends after {part} frames; it is cut short")
+        if self._damaged:
+            raise DarknetError(f"{self.item.source}: is damaged; only {part} frames decode")
+
+
+def _exact(ratio: Any) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)

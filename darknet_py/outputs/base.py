@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from darknet_py.inference.detections import Detections
-from darknet_py.media.sources import Frame
+from darknet_py.media.frames import Frame
 
 Results = Generator[tuple[Frame, Detections], None, None]
 
@@ -11,6 +11,10 @@ Results = Generator[tuple[Frame, Detections], None, None]
 class Sink:
     def prepare(self, frame: Frame, found: Detections) -> None:
         """The work that may happen on any thread, in any order, before `write`."""
+
+    def needs_image(self, frame: Frame) -> bool:
+        """Whether `write` uses the picture, which is otherwise let go after `prepare`."""
+        return False
 
     def write(self, frame: Frame, found: Detections) -> None:
         """Called once for each frame, in order."""
@@ -24,4 +28,5 @@ class StopJob(Exception):
 
 
 def file_stem(frame: Frame) -> str:
-    return frame.name if frame.fps is None else f"{frame.name}.frame{frame.number:06d}"
+    name = frame.item.name
+    return f"{name}.frame{frame.number:06d}" if frame.moment or frame.is_page else name

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet_py import kinds
 from darknet_py.console import printable, say
-from darknet_py.files import StrPath
+from darknet_py.files import MARK, StrPath, write_bytes
 from darknet_py.inference.detections import Detections
-from darknet_py.media.images import write_image
-from darknet_py.media.sources import Frame
+from darknet_py.media.frames import Frame
+from darknet_py.media.images import encode_image
 from darknet_py.outputs.base import Sink
 from darknet_py.outputs.lines import LineFile
 from darknet_py.outputs.pictures import Inputs
@@ -69,7 +70,7 @@ class LinesSink(Sink):
     def write(self, frame: Frame, found: Detections) -> None:
         now = time.perf_counter()
         elapsed, self.since = now - self.since, now
-        if frame.fps is None:
+        if frame.moment is None:
             title = f"{printable(found.source)}: Predicted in {1000 * elapsed:f} milli-seconds."
             say("\n".join([title, *picture_lines(found, self.extended)]))
         else:
@@ -114,7 +115,15 @@ class SnapshotSink(Sink):
     def __init__(self, stem: str, inputs: Inputs, numbered: bool = False) -> None:
         self.stem, self.inputs, self.numbered = stem, inputs, numbered
 
+    def needs_image(self, frame: Frame) -> bool:
+        return True
+
     def write(self, frame: Frame, found: Detections) -> None:
         self.inputs.add(frame.source)
         stem = f"{self.stem}_{frame.number + 1:08d}" if self.numbered else self.stem
-        write_image(self.inputs.free(Path(stem), ".jpg"), found.draw())
+        path = self.inputs.free(Path(stem), ".jpg")
+        if self.numbered:
+            kinds.SNAPSHOT.check(path)
+        data = encode_image(found.draw(), path)
+        comment = b"\xff\xfe" + (len(MARK) + 2).to_bytes(2) + MARK.encode()
+        write_bytes(path, data[:-2] + comment + data[-2:], tidy=not frame.number)

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from darknet_py.files import StrPath, writing
+from darknet_py.errors import DarknetError
+from darknet_py.files import StrPath, hold, writing
 
 
 def encode(text: str) -> bytes:
@@ -32,6 +33,9 @@ class LineFile:
             with writing(path):  # fail early, but leave the old content until there is new
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
                 self._stream = io.FileIO(path, "a")
+            if os.path.isfile(path) and not hold(self._stream.fileno()):
+                self._stream.close()
+                raise DarknetError(f"{path}: another job is writing it; name another file")
 
     def write(self, text: str) -> None:
         data = encode(text)

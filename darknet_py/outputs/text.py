@@ -9,22 +9,11 @@ from typing import Any
 from darknet_py.console import printable, say, table
 from darknet_py.files import StrPath
 from darknet_py.inference.detections import Detections
-from darknet_py.media.sources import Frame
+from darknet_py.media.frames import Frame
 from darknet_py.outputs.base import Sink
 from darknet_py.outputs.lines import LineFile
 
 COLUMNS = ["source", "frame", "class_id", "name", "confidence", "x1", "y1", "x2", "y2"]
-
-
-class JsonSink(Sink):
-    def __init__(self, path: StrPath, append: bool = False) -> None:
-        self.file = LineFile(path, append)
-
-    def write(self, frame: Frame, found: Detections) -> None:
-        self.file.write_json(found.to_dict())
-
-    def close(self) -> None:
-        self.file.close()
 
 
 def spreadsheet_text(text: str) -> str:
@@ -71,12 +60,13 @@ class TableSink(Sink):
 
     def write(self, frame: Frame, found: Detections) -> None:
         title, names = printable(found.source), [printable(name) for name in found.class_name]
-        if frame.fps is not None:
+        if frame.moment:
             objects = (
                 f"{name} {score:.0%}" for name, score in zip(names, found.confidence, strict=True)
             )
             say(f"{title} frame {found.frame}: {', '.join(objects) or 'nothing'}")
             return
+        title += f" page {found.frame}" * frame.is_page
         count = f"{len(found)} object{'s' * (len(found) != 1)}"
         lines = [f"{title} ({found.width}x{found.height}): {count}"]
         rows = [

@@ -7,8 +7,8 @@ import numpy as np
 from darknet_py.formats.labels import Labels
 from darknet_py.inference import boxes
 from darknet_py.layers.heads import Size
-from darknet_py.media.images import Image
 from darknet_py.media.opencv import cv2
+from darknet_py.media.pixels import Image
 from darknet_py.network import Darknet
 
 Rng = np.random.Generator

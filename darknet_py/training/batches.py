@@ -11,8 +11,9 @@ from darknet_py.evaluation.dataset import DataSet
 from darknet_py.factory import build_layers
 from darknet_py.inference.pipeline import ordered_map
 from darknet_py.layers.heads import Size
-from darknet_py.media.images import read_image, with_channels
+from darknet_py.media.images import read_image
 from darknet_py.media.opencv import cv2
+from darknet_py.media.pixels import with_channels
 from darknet_py.network import Darknet
 from darknet_py.training.augment import Augmenter, Sample
 

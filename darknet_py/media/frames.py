@@ -1,0 +1,79 @@
+"""A picture or a moment of a video, not yet decoded."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from darknet_py.errors import DarknetError
+from darknet_py.media.pixels import Image
+
+BULK = 4  # from this many pictures on, throughput matters more than latency
+
+
+class Item(NamedTuple):
+    """One thing that the user named."""
+
+    kind: str  # file, address, camera, stdin, iterator, object (a picture in memory) or failure
+    target: Any
+    source: str = ""  # how results and messages call it; this holds no secret
+    name: str = ""  # a relative path without suffix, from which outputs are named
+
+
+class Moment(NamedTuple):
+    """Where a frame stands in its video, in seconds."""
+
+    start: Fraction
+    length: Fraction
+    is_live: bool = False
+    is_last: bool = False
+    pixel_aspect: Fraction = Fraction(1)
+
+
+class Frame(NamedTuple):
+    item: Item
+    number: int
+    load: Callable[[], Image]  # raises DarknetError for an unreadable item
+    size: int = 0  # in bytes, once loaded
+    moment: Moment | None = None  # None for a still picture
+    is_page: bool = False  # one of a file's several still pictures
+
+    @property
+    def source(self) -> str:
+        return self.item.source
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.moment and self.moment.is_live)
+
+
+@dataclass
+class Series:
+    """Frames that are scheduled alike."""
+
+    frames: Iterable[Frame]
+    is_bulk: bool = False
+    in_step: bool = False  # the next frame is not asked for until this one is answered
+
+
+def failed(item: Item, error: DarknetError, number: int = 0) -> Frame:
+    def load() -> Image:
+        raise error
+
+    return Frame(item, number, load)
+
+
+def marking_last(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """A saved video must be complete before its last frame is recorded as done."""
+    held = None
+    try:
+        for frame in frames:
+            if held:
+                yield held
+            held = frame
+    except DarknetError:
+        if held:
+            yield held
+        raise
+    if held:
+        yield held._replace(moment=held.moment and held.moment._replace(is_last=True))

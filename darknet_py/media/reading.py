@@ -1,0 +1,204 @@
+"""The frames of one source. Its content says what it is; a suffix only says what to try first."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import PIL.Image
+
+from darknet_py.errors import DarknetError, warn
+from darknet_py.files import StrPath, writing
+from darknet_py.formats.source import Source
+from darknet_py.media import live
+from darknet_py.media.frames import Frame, Item, Moment, Series, failed, marking_last
+from darknet_py.media.images import NotAPicture, PictureFile, as_image, as_source, is_file
+from darknet_py.media.pixels import Image
+
+if TYPE_CHECKING:
+    from darknet_py.media.video import Video
+
+Reader = Callable[[str], Image]  # reads a picture's file another way than a viewer does
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .apng .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif "
+    ".heic".split()
+)
+
+
+def suffix_of(path: StrPath) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def open_video(item: Item) -> "Video":
+    from darknet_py.media.video import Video  # FFmpeg takes a tenth of a second to load
+
+    return Video(item)
+
+
+def picture_frame(picture: Any, index: int = 0, reader: Reader | None = None) -> Frame:
+    """A picture that is to have one result."""
+    if isinstance(picture, str | os.PathLike):
+        item, index = Item("file", os.fspath(picture), os.fspath(picture)), 0
+    else:
+        item = Item("object", picture)
+    if reader:
+        return Frame(item, index, partial(reader, picture))
+    if not is_file(picture):
+        return _in_memory(item, index)
+    try:
+        file = PictureFile(picture)
+    except DarknetError as error:
+        return failed(item, error, index)
+    if file.has_pages:
+        warn(f"{file.source.name}: only its first page is used; stream() gives them all")
+    return Frame(item, index, file.read, file.size)
+
+
+def _in_memory(item: Item, index: int) -> Frame:
+    picture = item.target
+    size = 3 * picture.width * picture.height if isinstance(picture, PIL.Image.Image) else 0
+    return Frame(item, index, partial(as_image, picture), getattr(picture, "nbytes", size))
+
+
+def frames_of(item: Item, index: int = 0) -> Iterator[Frame]:
+    """What cannot be read comes as a frame that raises when it is loaded."""
+    yield from series_of(item, index).frames
+
+
+def series_of(item: Item, index: int = 0) -> Series:
+    """Open the source. `index` numbers a picture in memory."""
+    try:
+        series = _open(item, index)
+    except DarknetError as error:
+        return Series([failed(item, error, index)], in_step=True)
+
+    def guarded() -> Iterator[Frame]:
+        count = 0
+        try:
+            for frame in series.frames:
+                count += 1
+                yield frame
+        except DarknetError as error:
+            yield failed(item, error, count)
+
+    return replace(series, frames=guarded())
+
+
+def _open(item: Item, index: int) -> Series:
+    if item.kind == "camera":
+        connect = partial(live.open_camera, item)
+        return Series(live.newest_frames(item, connect(), connect), in_step=True)
+    if item.kind == "address":
+        return _open_address(item)
+    if item.kind == "file":
+        return _open_file(item, Source(item.source, Path(item.target)), item)
+    if is_file(item.target):
+        return _pictures(item, PictureFile(as_source(item.target)), index)
+    return Series([_in_memory(item, index)], in_step=True)
+
+
+def _open_file(item: Item, source: Source, local: Item) -> Series:
+    """`local` is the file, which may be a copy of `item`."""
+    doubt: DarknetError | None = None
+    is_pipe = os.path.exists(local.target) and not os.path.isfile(local.target)
+    if suffix_of(local.target) in IMAGE_SUFFIXES:
+        try:
+            return _pictures(item, PictureFile(source))
+        except NotAPicture as error:
+            if is_pipe:
+                raise
+            doubt = error
+    try:
+        video = open_video(local)
+    except DarknetError as error:
+        if doubt or is_pipe:
+            raise doubt or error from None
+        try:
+            return _pictures(item, PictureFile(source))
+        except NotAPicture:
+            raise error from None
+    video.item = item
+    if not video.is_picture():
+        return Series(video.frames(), is_bulk=True)
+    with video:
+        try:
+            return _pictures(
+                item, PictureFile(Source(source.name, data=video.raw()) if is_pipe else source)
+            )
+        except NotAPicture:
+            # FFmpeg reads a few more formats, but of a HEIC picture it would give one tile.
+            if video.is_heif or is_pipe or not (frame := next(video.as_they_come(), None)):
+                raise
+            return Series([frame._replace(moment=None)], in_step=True)
+
+
+def _open_address(item: Item) -> Series:
+    from darknet_py.media.video import download
+
+    video = open_video(item)
+    if not video.has_end():
+        frames = live.newest_frames(
+            item, video.as_they_come(), lambda: open_video(item).as_they_come()
+        )
+        return Series(frames, in_step=True)
+    if not (video.is_picture() or video.needs_download()):
+        return Series(video.frames(), is_bulk=True)
+    video.close()
+    with (
+        writing(tempfile.gettempdir()),
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
+        local = item._replace(kind="file", target=os.path.join(folder, "copy"))
+        with open(local.target, "wb") as file:
+            download(item, file)
+        return _open_file(item, Source(item.source, Path(local.target)), local)  # it stays open
+
+
+def _pictures(item: Item, file: PictureFile, index: int = 0) -> Series:
+    if not file.has_pages:
+        return Series([Frame(item, index, file.read, file.size)], in_step=True)
+
+    def frames() -> Iterator[Frame]:
+        start = Fraction(0)
+        for number, (image, milliseconds) in enumerate(file.pages()):
+            moment = Moment(start, Fraction(milliseconds, 1000))
+            start += moment.length
+            frame = Frame(item, number, partial(np.asarray, image), image.nbytes)
+            yield (
+                frame._replace(moment=moment) if file.is_animation else frame._replace(is_page=True)
+            )
+
+    return Series(marking_last(frames()) if file.is_animation else frames(), is_bulk=True)
+
+
+def content_of(path: str) -> str | None:
+    """'picture', 'video', or None for any other file."""
+    try:
+        with open_video(Item("file", path, path)) as video:
+            if not video.is_picture():
+                return "video" if next(video.as_they_come(), None) else None
+    except DarknetError:
+        pass
+    try:
+        PictureFile(path).close()
+    except DarknetError:
+        return None
+    return "picture"
+
+
+def stated_frames(path: str) -> int:
+    """How many frames a file has, or 0 if only decoding can tell."""
+    try:
+        if suffix_of(path) in IMAGE_SUFFIXES:
+            with closing(PictureFile(path)) as file:
+                return int(not file.has_pages)
+        with open_video(Item("file", path, path)) as video:
+            return video.stated_frames
+    except DarknetError:
+        return 0

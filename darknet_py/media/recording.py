@@ -1,0 +1,94 @@
+"""Write a video as H.264 that browsers play, with each frame at its own time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+
+from darknet_py.errors import DarknetError
+from darknet_py.files import MARK, replacing, writing
+from darknet_py.media.frames import Moment
+from darknet_py.media.opencv import cv2
+from darknet_py.media.pixels import Image
+
+FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
+FORMATS |= {".ts": "mpegts", ".mts": "mpegts", ".flv": "flv", ".3gp": "3gp"}
+TICK = Fraction(1, 90_000)
+BT601, LIMITED_RANGE = 6, 1  # what OpenCV's conversion gives
+# A live recording cannot be made again, so each second reaches the file, playable.
+LIVE = {
+    "movflags": "hybrid_fragmented",
+    "frag_duration": "1000000",
+    "cluster_time_limit": "1000",
+    "flush_packets": "1",
+}
+
+
+class Recording:
+    """A live one is written in place. Any other takes its name when it is closed."""
+
+    def __init__(self, path: Path, first: Image, moment: Moment) -> None:
+        self.path, self._size, self._stack = path, first.shape[1::-1], ExitStack()
+        self._origin, self._last, self._lengths = moment.start, -1, dict[int, int]()
+        kind = FORMATS[path.suffix.lower()]
+        self._tick = moment.length.limit_denominator(1001) if kind == "avi" else TICK
+        with self._writing():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = self._stack.enter_context(
+                path.open("wb", 0) if moment.is_live else replacing(path)
+            )
+            options = LIVE if moment.is_live else {}
+            self._container = self._stack.enter_context(av.open(file, "w", kind, options))
+            self._container.metadata["comment"] = MARK
+            self._stream: Any = self._container.add_stream(
+                "libx264",
+                (1 / moment.length).limit_denominator(1001),
+                {"preset": "ultrafast", "tune": "zerolatency"},
+                time_base=self._tick,
+            )
+            codec = self._stream.codec_context
+            # Browsers play only 4:2:0, whose sides are even.
+            codec.width, codec.height = (side + side % 2 for side in self._size)
+            codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", BT601, LIMITED_RANGE
+            codec.time_base, codec.sample_aspect_ratio = self._tick, moment.pixel_aspect
+            codec.thread_count = 1  # the model has the cores
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After a failure, a recording that is not live is discarded."""
+        try:
+            yield
+        except (av.FFmpegError, OSError) as error:
+            with suppress(av.FFmpegError, OSError, DarknetError):
+                self._stack.__exit__(type(error), error, None)
+            self._stream = None
+            cause = error if isinstance(error, OSError) else OSError(error.errno, error.strerror)
+            raise DarknetError(f"{self.path}: the video did not save: {cause.strerror}") from cause
+
+    def add(self, image: Image, moment: Moment) -> None:
+        if image.shape[1::-1] != self._size:  # a camera may come back at another size
+            image = cv2.resize(image, self._size)
+        width, height = self._size
+        if width % 2 or height % 2:
+            image = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        planes: Any = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
+        frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+        self._last = max(round((moment.start - self._origin) / self._tick), self._last + 1)
+        frame.pts, frame.time_base = self._last, self._tick
+        self._lengths[self._last] = max(round(moment.length / self._tick), 1)
+        self._encode(frame)
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        with self._writing():
+            for packet in self._stream.encode(frame):
+                packet.duration = self._lengths.pop(packet.pts)
+                self._container.mux(packet)
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._encode(None)
+            with self._writing(), writing(self.path):
+                self._stack.close()
