@@ -1,20 +1,26 @@
 """Fetch a file from the first mirror that has it, and trust it only by its checksum."""
 
 import hashlib
-import logging
 import os
-import re
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from darknet_py import __version__
 from darknet_py.console import Progress
-from darknet_py.errors import DarknetError
-from darknet_py.files import home, reading, writing
+from darknet_py.errors import DarknetError, first_line
+from darknet_py.files import home, reading, replacing
+from darknet_py.redaction import redact
 
 TIMEOUT_SECONDS = 30
+RETRIES = 3
+BUSY = (429, 500, 502, 503, 504)  # the statuses that may pass
+
+
+class MirrorError(Exception):
+    """Why one mirror failed, in words that do not repeat its address."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,8 @@ class Remote:
 
     def urls(self) -> list[str]:
         mirror = os.environ.get("DPY_MIRROR")
-        return [
-            base.rstrip("/") + "/" + self.name for base in ([mirror] if mirror else self.mirrors)
-        ]
+        bases = (base.partition("?") for base in ([mirror] if mirror else self.mirrors))
+        return [f"{path.rstrip('/')}/{self.name}{mark}{query}" for path, mark, query in bases]
 
     def fetch(self) -> Path:
         if not os.path.exists(self.path):
@@ -58,12 +63,6 @@ class Remote:
             marker.write_bytes(stamp.encode())
 
     def _download(self) -> None:
-        import pooch
-        import requests
-
-        pooch.get_logger().setLevel(logging.WARNING)
-        # pjreddie.com refuses the default user agent.
-        agent = {"User-Agent": f"darknet_py/{__version__}"}
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path.parent).close()
@@ -73,29 +72,79 @@ class Remote:
             ) from error
         failures = []
         for url in self.urls():
-            bar = Progress(None, "B", desc=self.name, unit_scale=True)
-            downloader = pooch.HTTPDownloader(
-                progressbar=bar, headers=agent, timeout=TIMEOUT_SECONDS
-            )
-            with writing(self.path):
-                try:
-                    pooch.retrieve(
-                        url, self.sha256, self.name, self.path.parent, downloader=downloader
-                    )
-                    return
-                except requests.HTTPError as error:
-                    cause = f"HTTP {getattr(error.response, 'status_code', 'error')}"
-                except requests.exceptions.ChunkedEncodingError:
-                    cause = "the download was cut short"
-                except requests.RequestException:
-                    cause = "no connection"
-                except ValueError:
-                    cause = "wrong checksum"
-                finally:
-                    bar.close()
-            failures.append(f"{re.sub(r'.*@', '', url.split('://')[-1]).split('/')[0]}: {cause}")
-        public = re.sub(r"://.*@", "://", self.urls()[0])
+            try:
+                return self._download_from(url)
+            except MirrorError as error:
+                host = redact(url).split("://", 1)[-1].split("/")[0].split("@")[-1]
+                failures.append(f"{host}: {error}")
         raise DarknetError(
-            f"cannot download {self.name} ({'; '.join(failures)}); fetch {public} some other way "
-            f"and put it at {self.path}"
+            f"cannot download {self.name} ({'; '.join(failures)}); fetch {redact(self.urls()[0])} "
+            f"some other way and put it at {self.path}"
         )
+
+    def _download_from(self, url: str) -> None:
+        digest = hashlib.sha256()
+        with (
+            replacing(self.path, durable=True) as stream,
+            Progress(None, "B", desc=self.name, unit_scale=True) as bar,
+        ):
+            for piece in _pieces(url, bar):
+                stream.write(piece)
+                digest.update(piece)
+            if digest.hexdigest() != self.sha256:
+                raise MirrorError("wrong checksum")
+
+
+def _pieces(url: str, bar: Progress) -> Iterator[bytes]:
+    import requests
+    from urllib3 import Retry
+
+    retry = Retry(
+        RETRIES,
+        connect=0,
+        read=False,
+        other=0,
+        status_forcelist=BUSY,
+        backoff_factor=0.5,
+        raise_on_status=False,
+        retry_after_max=TIMEOUT_SECONDS,
+    )
+    agent = {"User-Agent": f"darknet_py/{__version__}"}  # pjreddie.com refuses the default one
+    try:
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+            with session.get(url, headers=agent, stream=True, timeout=TIMEOUT_SECONDS) as answer:
+                if not answer.ok:
+                    raise MirrorError(f"HTTP {answer.status_code}")
+                length = answer.headers.get("Content-Length", "")
+                bar.total = int(length) if length.isdecimal() else None
+                for piece in answer.iter_content(1 << 16):
+                    yield piece
+                    bar.update(len(piece))
+    except (OSError, ValueError) as error:
+        raise MirrorError(_cause(error)) from None
+
+
+def _cause(error: Exception) -> str:
+    """Never requests' own words, which hold the address."""
+    from requests import exceptions
+
+    match error:
+        case exceptions.SSLError():
+            reason = getattr(error.args[0], "reason", error.args[0])
+            advice = ", so name your CA in REQUESTS_CA_BUNDLE" * ("CERTIFICATE" in str(reason))
+            return f"TLS error: {first_line(reason)}{advice}"
+        case exceptions.ProxyError():
+            return "no connection through the proxy"
+        case exceptions.Timeout():
+            return f"no answer in {TIMEOUT_SECONDS} s"
+        case exceptions.ChunkedEncodingError():
+            return "the download was cut short"
+        case exceptions.TooManyRedirects():
+            return "too many redirects"
+        case ValueError():
+            return "not a valid http:// or https:// address"
+        case exceptions.RequestException():
+            return "no connection"
+    return first_line(error)  # such as a CA bundle that is missing

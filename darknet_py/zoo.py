@@ -52,7 +52,7 @@ MODELS = {
             "pjreddie",
             789,
             "df414df832ed10e3f2788df1e0e0ae573976573b97b5eec2c824ab9e5a8ae6d6",
-            (PJREDDIE[1] + "yolov1/",),
+            tuple(base + "yolov1/" for base in PJREDDIE),
             classes="voc",
         ),
         NamedModel(
@@ -88,7 +88,7 @@ MODELS = {
             "pjreddie",
             252,
             "87a1e8c85c763316f34e428f2295e1db9ed4abcec59dd9544f8052f50de327b4",
-            PJREDDIE[1:],
+            PJREDDIE,
         ),
         NamedModel(
             "yolov4",

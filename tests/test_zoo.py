@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import os
 import shutil
+import ssl
 import subprocess
 import sys
+import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from support import QR_CFG, QR_PICTURE, QR_WEIGHTS, ROOT, SHARED, needs_shared, python
+from support import QR_CFG, QR_PICTURE, QR_WEIGHTS, ROOT, SHARED, needs_linux, needs_shared, python
 
 from darknet_py import DarknetError, zoo
 from darknet_py.downloads import Remote
@@ -39,6 +42,72 @@ def test_mirrors_are_tried_in_turn(serve, home):
         bad.fetch()
     assert not list((home / "models").iterdir())
     assert replace(bad, mirrors=(*bad.mirrors, f"{url}/good")).fetch().read_bytes() == DATA
+
+
+@needs_linux
+def test_a_download_has_ordinary_permissions(serve, home):
+    before = os.umask(0o027)
+    try:
+        path = replace(REMOTE, mirrors=(f"{serve(Unreliable).url}/good",)).fetch()
+    finally:
+        os.umask(before)
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_busy_mirror_is_asked_again_a_few_times(serve, home, monkeypatch):
+    asked = []
+
+    class Busy(Unreliable):
+        def do_GET(self):
+            asked.append(self.path)
+            return super().do_GET() if len(asked) > 6 else self.send_error(503)
+
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    remote = replace(REMOTE, mirrors=(serve(Busy).url,))
+    with pytest.raises(DarknetError, match="HTTP 503"):
+        remote.fetch()
+    assert len(asked) == 4
+    assert remote.fetch().read_bytes() == DATA
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_tls_error_is_called_by_its_name(home, monkeypatch):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("cert", "key")
+    with HTTPServer(("127.0.0.1", 0), Unreliable) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        remote = replace(REMOTE, mirrors=(f"https://127.0.0.1:{server.server_port}",))
+        try:
+            with pytest.raises(DarknetError, match="TLS error.*certificate.*REQUESTS_CA_BUNDLE"):
+                remote.fetch()
+            monkeypatch.setenv("REQUESTS_CA_BUNDLE", "cert")
+            assert remote.fetch().read_bytes() == DATA
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("start", ["http://", "https://", "htp://", ""])
+def test_a_mirrors_secrets_are_in_no_message(start, serve, home, monkeypatch):
+    host = serve(Unreliable).url.removeprefix("http://")
+    query = "?token=hush3" if start else ""
+    monkeypatch.setenv("DPY_MIRROR", f"{start}hush1:hush2@{host}/gone{query}")
+    with pytest.raises(DarknetError, match=f"{host}/gone/qr.weights") as caught:
+        REMOTE.fetch()
+    assert "hush" not in str(caught.value)
+
+
+def test_a_mirrors_query_follows_the_files_name(serve, home, monkeypatch):
+    monkeypatch.setenv("DPY_MIRROR", f"{serve(QR_WEIGHTS.parent).url}/?sig=a/b")
+    assert REMOTE.fetch().read_bytes() == DATA
+
+
+def test_pjreddies_files_come_from_both_of_his_hosts():
+    for name, path in (("yolov3-spp", "yolov3-spp"), ("yolov1", "yolov1/yolov1")):
+        first = zoo.MODELS[name].remote_weights().urls()[0]
+        assert first == f"https://data.pjreddie.com/files/{path}.weights"
 
 
 def test_offline_it_says_which_file_goes_where(dpy, serve, home, monkeypatch, tmp_path):
