@@ -29,7 +29,8 @@ def bundled(name: str) -> Path:
 
 def locate(entry: str, *folders: Path) -> Path:
     """A path written inside a file: from the working directory, as in Darknet, then `folders`."""
-    texts = entry, entry.replace("\\", "/")
+    unescaped = entry.replace("\\ ", " ")  # Colab's guides write My\ Drive
+    texts = entry, unescaped, entry.replace("\\", "/"), unescaped.replace("\\", "/")
     spellings = [Path(os.path.expanduser(t) if t.startswith("~/") else t) for t in texts]
     tries = (folder / spelling for folder in (Path(), *folders) for spelling in spellings)
     return next((path for path in tries if os.path.exists(path)), spellings[-1])
