@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from darknet_py.errors import DarknetError, Problems, warn
 from darknet_py.files import StrPath, not_found
 from darknet_py.formats.data import DataFile
-from darknet_py.formats.labels import Labels, label_path, read_labels
+from darknet_py.formats.labels import Labels, clip_labels, label_path, read_labels
 from darknet_py.media.sources import IMAGE_SUFFIXES, LIST_SUFFIXES, image_files, suffix_of
 
 
@@ -65,3 +66,28 @@ class DataSet:
                 f"{unlabelled[0]}; they count as having no objects"
             )
         return cls(images, labels)
+
+    def clipped(self) -> "DataSet":
+        """The boxes that Darknet learns from. Its scoring takes them as written."""
+        labels, cut = zip(*map(clip_labels, self.labels), strict=True)
+        if not any(map(len, labels)):
+            raise DarknetError(
+                "no box has a size inside its picture; correct the labels, such as "
+                f"{self._first([len(rows) for rows in self.labels])}"
+            )
+        skipped = [len(old) - len(new) for old, new in zip(self.labels, labels, strict=True)]
+        self._report(cut, "reach outside the picture and are clipped")
+        self._report(skipped, "have no size inside the picture and are skipped")
+        return DataSet(self.images, labels)
+
+    def report_unmatchable(self) -> None:
+        empty = [int((rows[:, 3:] <= 0).any(1).sum()) for rows in self.labels]
+        self._report(empty, "have no size, and count as missed in the score, as in Darknet")
+
+    def _report(self, counts: Sequence[int], what: str) -> None:
+        if count := sum(counts):
+            total = sum(map(len, self.labels))
+            warn(f"{count} of {total} boxes {what}; the first is in {self._first(counts)}")
+
+    def _first(self, counts: Sequence[int]) -> Path:
+        return label_path(self.images[np.flatnonzero(counts)[0]])

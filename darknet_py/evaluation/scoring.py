@@ -157,7 +157,9 @@ def evaluate_images(
                 f"lists {len(paths)} entries for {len(images)} pictures", "difficult"
             )
         difficult = [read_labels(path, classes) if path.exists() else None for path in paths]
-    return evaluate(detector, DataSet.read(images, classes), rules, difficult)
+    dataset = DataSet.read(images, classes)
+    dataset.report_unmatchable()
+    return evaluate(detector, dataset, rules, difficult)
 
 
 def detect_all(

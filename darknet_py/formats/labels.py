@@ -13,7 +13,8 @@ from darknet_py.formats.cfg import NUMBER
 from darknet_py.formats.source import FileLike, Source
 
 Labels = NDArray[np.float32]  # (N, 5): class, cx, cy, w, h
-SLACK = 1e-3  # labelling tools round a little past the edge
+ROUNDING = 1e-3  # labelling tools round a little past the edge
+SLACK = 0.25  # a centre further outside, or a size that much more on each side, is in other units
 
 
 def label_path(image: StrPath) -> Path:
@@ -30,6 +31,7 @@ def label_path(image: StrPath) -> Path:
 
 
 def read_labels(file: FileLike, classes: int | None = None) -> Labels:
+    """The boxes as they are written, even a little outside the picture or of no size."""
     source = Source.of(file, "labels")
     rows, problems = [], []
     for number, line in enumerate(source.lines("a label file", limits.CFG_BYTES), 1):
@@ -49,11 +51,19 @@ def _problem(words: list[str], classes: int | None) -> str | None:
     class_id, x, y, w, h = map(float, words)
     if not (class_id.is_integer() and 0 <= class_id < (classes or 1 << 24)):
         return "the class must be a whole number from 0" + (f" to {classes - 1}" if classes else "")
-    if min(x, y) < -SLACK or max(x, y, w, h) > 1 + SLACK:
+    if min(x, y) < -SLACK or max(x, y) > 1 + SLACK or max(abs(w), abs(h)) > 1 + 2 * SLACK:
         return "the box must be in fractions of the image, from 0 to 1"
-    if min(w, h) <= 0:
-        return "the box's width and height must be above 0"
     return None
+
+
+def clip_labels(labels: Labels) -> tuple[Labels, int]:
+    """The boxes' parts inside the picture, less those of no size; and how many of them were cut."""
+    centre, half = labels[:, 1:3].astype(float), labels[:, 3:] / 2
+    cut = (abs(centre - 0.5) + half > 0.5 + ROUNDING).any(1)
+    low, high = (centre - half).clip(0, 1), (centre + half).clip(0, 1)
+    inside = np.column_stack([labels[:, 0], (low + high) / 2, high - low]).astype(np.float32)
+    kept = (high > low).all(1)
+    return np.where(cut[:, None], inside, labels)[kept], int(cut[kept].sum())
 
 
 def format_labels(labels: Labels, decimals: int) -> str:

@@ -70,7 +70,7 @@ class Layout:
 
 def anchors_for(data: StrPath, layout: Layout, count: int | None = None, seed: int = 0) -> Anchors:
     """Anchors for the training pictures of a .data file, a list or a folder."""
-    dataset = DataSet.read(list_images(data, "train"), None)
+    dataset = DataSet.read(list_images(data, "train"), None).clipped()
 
     def extent(path: str) -> Any:  # of the whole picture inside the input
         shape = np.array(read_image(path).shape[1::-1])
