@@ -1,13 +1,14 @@
 """Text for people: results on stdout, everything else on stderr."""
 
 import math
+import os
 import signal
 import sys
 import threading
 import time
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, Self, TextIO, cast
 
 
@@ -32,6 +33,42 @@ def on_stop(handler: Callable[[int, Any], object]) -> Iterator[None]:
     finally:
         for number, earlier in previous.items():
             signal.signal(number, earlier)
+
+
+def silence(stream: TextIO) -> None:
+    """Send a broken stream nowhere, or Python tries the failed write again at exit."""
+    with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class Expendable:
+    """A stream whose failure ends no work. Ctrl-C also kills the `tee` that was reading it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._attempt(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, call: Callable[..., object], *args: str) -> None:
+        try:
+            call(*args)
+        except OSError:
+            silence(self._stream)
+
+
+@contextmanager
+def expendable_output() -> Iterator[None]:
+    """For work whose results are files, and whose text is only news of it."""
+    with redirect_stdout(Expendable(sys.stdout)), redirect_stderr(Expendable(sys.stderr)):
+        yield
 
 
 def _print(text: str, stream: TextIO) -> None:
@@ -70,10 +107,6 @@ class Progress:
             self._bar = tqdm(
                 total=self.total or None, initial=self.count, mininterval=interval, **self._settings
             )
-
-    def reset(self) -> None:
-        """pooch calls this when a download has ended."""
-        self.close()
 
     def close(self) -> None:
         if self._bar is not None:

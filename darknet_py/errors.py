@@ -14,6 +14,10 @@ class UsageError(DarknetError):
     """A command line that makes no sense, whatever the files hold."""
 
 
+class ToldElsewhereError(DarknetError):
+    """A refusal that another process of the same job prints."""
+
+
 class Problems(DarknetError):
     """Everything that is wrong in a data set. The message names the first."""
 

@@ -11,8 +11,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 
-from darknet_py.console import on_stop, tell
-from darknet_py.errors import DarknetError, DarknetWarning, Problems, UsageError, first_line
+from darknet_py.console import Expendable, on_stop, silence, tell
+from darknet_py.errors import (
+    DarknetError,
+    DarknetWarning,
+    Problems,
+    ToldElsewhereError,
+    UsageError,
+    first_line,
+)
 
 PROBLEMS_SHOWN = 200
 
@@ -30,8 +37,10 @@ def guarded(command: Callable[[], int]) -> int:
         except KeyboardInterrupt:
             return 130
         except BrokenPipeError:
-            _drop_stdout()
+            silence(sys.stdout)
             return 141
+        except ToldElsewhereError:
+            return 1
         except Exception as error:
             if os.environ.get("DPY_DEBUG") or not (lines := _explain(error)):
                 raise
@@ -84,13 +93,7 @@ def _flush_or_drop_stdout() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        _drop_stdout()
-
-
-def _drop_stdout() -> None:
-    """Python would try the failed write again at exit, and complain."""
-    with suppress(OSError, ValueError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
 
 
 @contextmanager
@@ -115,11 +118,12 @@ def _as_a_process() -> Iterator[None]:
         if not os.environ.get("DPY_DEBUG"):
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
-        sys.stderr = ours
+        sys.stderr = Expendable(ours)
         faulthandler.enable(ours)
         try:
             yield
         finally:
             faulthandler.disable()
+            sys.stderr.flush()
             sys.stderr = original
             os.dup2(ours.fileno(), 2)
