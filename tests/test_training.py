@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +30,11 @@ from support import (
 
 from darknet_py import Darknet
 from darknet_py.evaluation.dataset import DataSet
+from darknet_py.formats.cfg import Config
 from darknet_py.summary import summarize
-from darknet_py.training import step, trainer
+from darknet_py.training import runs, step, trainer
 from darknet_py.training.batches import Batches
+from darknet_py.training.group import joined
 
 NET = (
     "width=32 height=32 channels=3 batch=8 subdivisions=2 "
@@ -123,6 +127,215 @@ def test_an_interrupted_run_is_safe_from_other_jobs(dpy, monkeypatch):
     assert {path: path.read_bytes() for path in Path("backup").glob("t_*")} == before
 
 
+def interrupted(dpy, monkeypatch, *line):
+    """Stop the job at iteration 7."""
+    with monkeypatch.context() as patch:
+        interrupt_at(patch, 7, lambda net: signal.raise_signal(signal.SIGINT))
+        assert dpy(*line).status == 130
+
+
+def put_other_weights(path, iteration):
+    net = lively(Path("t.cfg").read_text(), seed=5)
+    net.header = replace(net.header, seen=8 * iteration)
+    net.save(path)
+    return Path(path).read_bytes()
+
+
+@pytest.mark.parametrize("iteration", [3, 7, 15])
+@pytest.mark.parametrize("name", ["backup/t_last.weights", "backup/t_best.weights", "far.weights"])
+@pytest.mark.parametrize(
+    ("before", "after"), [(["detector"], []), ([], ["--resume"])], ids=["darknet", "resume"]
+)
+def test_a_state_never_overrides_named_weights(before, after, name, iteration, dpy, monkeypatch):
+    interrupted(dpy, monkeypatch, *before, *TRAIN)
+    named = put_other_weights(name, iteration)
+    assert dpy(*before, *TRAIN, name, *after).status == 0
+    assert Path(name).read_bytes() == named
+    Path("backup").rename("first")
+    Path("copy.weights").write_bytes(named)
+    dpy(*before, *TRAIN, "copy.weights")
+    assert final("first/run2") == final()
+
+
+def test_naming_the_last_checkpoint_resumes_in_place_or_without_its_damaged_state(dpy, monkeypatch):
+    line = ["detector", *TRAIN]
+    Path("t.cfg").write_text(cfg_text(*BODY, HEAD[0], f"{HEAD[1]} random=1", net=NET))
+    dpy(*line)
+    Path("backup").rename("whole")
+    interrupted(dpy, monkeypatch, *line)
+    state = Path("backup/t_last.state").read_bytes()
+    Path("backup/t_last.state").write_bytes(state[:99])
+    assert "iteration 8" in dpy(*line, "backup/t_last.weights").err and final("backup/run2")
+    Path("backup/t_last.state").write_bytes(state)
+    assert dpy(*line, "backup/t_last.weights").status == 0 and final() == final("whole")
+
+
+def test_resume_takes_the_weights_that_the_run_began_with(dpy, monkeypatch):
+    put_other_weights("base.weights", 0)
+    interrupted(dpy, monkeypatch, *TRAIN, "base.weights")
+    Path("t.cfg").write_text(Path("t.cfg").read_text().replace("=.01", "=.002"))
+    assert "resuming at iteration 8" in dpy(*TRAIN, "base.weights", "--resume").err and final()
+
+
+def test_a_resumed_run_keeps_clear_of_newer_weights(dpy, monkeypatch):
+    dpy(*TRAIN, "-o", "whole")
+    interrupted(dpy, monkeypatch, *TRAIN)
+    newer = put_other_weights("backup/t_last.weights", 15)
+    assert "resuming at iteration 8" in dpy(*TRAIN).err
+    assert Path("backup/t_last.weights").read_bytes() == newer
+    assert final("backup/run2") == final("whole") and not list(Path("backup").rglob("*.state"))
+
+
+def as_first_released(path="backup/t_last.state"):
+    state = torch.load(path)
+    history = json.loads(state["history"])
+    history = {key: history[key] for key in ("fingerprint", "iteration", "losses", "scores")}
+    torch.save(state | {"history": json.dumps(history)}, path)
+
+
+@pytest.mark.parametrize(("points", "old"), [(2000, False), (4, False), (2000, True)])
+def test_a_resumed_run_draws_the_same_chart(points, old, dpy, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(trainer, "CHART_POINTS", points)
+    monkeypatch.setattr(runs.Run, "draw", lambda self, history: drawn.append(history.losses))
+    dpy(*TRAIN, "-o", "whole")
+    interrupted(dpy, monkeypatch, *TRAIN)
+    if old:
+        as_first_released()
+    assert "resuming at iteration 8" in dpy(*TRAIN).err
+    assert np.array_equal(drawn[0], drawn[-1])
+
+
+def test_a_chart_that_cannot_be_replaced_does_not_end_training(dpy, monkeypatch):
+    rename = os.replace
+
+    def as_on_windows(source, target):
+        if str(target).endswith(".png"):
+            raise PermissionError(13, "Access is denied")
+        rename(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    done = dpy(*TRAIN, "--map-every", 5)
+    assert (done.status, done.err.count("t_chart.png")) == (0, 1) and final()
+
+
+@needs_linux
+def test_ctrl_c_saves_when_the_reader_of_the_output_has_died():
+    line = command(*TRAIN, "--iterations", 10**6, "--map-every", 0)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        try:
+            seen = b""
+            while b"it/s" not in seen:
+                seen += (piece := process.stdout.read1())
+                assert piece, seen
+            process.stdout.close()
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+    assert Darknet.load("t.cfg", "backup/t_last.weights").header.seen > 0
+
+
+def test_no_message_ends_training_on_a_dead_pipe(dpy, monkeypatch):
+    Path("set/1.txt").write_text("0 .5 .5 1.1 .2")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as dead, monkeypatch.context() as patch:
+        patch.setattr("sys.stderr", dead)
+        patch.setattr("sys.stdout", dead)
+        interrupted(dpy, monkeypatch, *TRAIN, "--map-every", 2)
+    assert Darknet.load("t.cfg", "backup/t_last.weights").header.seen == 56
+
+
+@pytest.mark.parametrize("line", [["detector", *TRAIN, "-map"], [*TRAIN, "--map-every", 20]])
+def test_map_without_valid_pictures_scores_the_training_list(line, dpy):
+    with_valid = re.findall("mAP@.*", dpy(*line).err)
+    Path("set/s.data").write_text("train=all.list")
+    assert re.findall("mAP@.*", dpy(*line).err) == with_valid != []
+    assert Path("backup/run2/t_best.weights").exists()
+    assert "mAP" not in dpy(*TRAIN).err + dpy("detector", *TRAIN).err
+
+
+@pytest.mark.parametrize("backup", ["", "/new"])
+def test_an_escaped_space_is_a_space(backup, dpy):
+    Path("set").rename("My Drive")
+    Path("My Drive/all.list").write_text("".join(f"My\\ Drive/{n}.png\n" for n in range(24)))
+    Path("s.data").write_text(f"train=My\\ Drive\\all.list\nbackup = My\\ Drive{backup}")
+    assert dpy("train", "s.data", "t.cfg").status == 0
+    assert final(f"My Drive{backup}") and not Path("My").exists()
+
+
+def test_boxes_are_clipped_or_skipped_with_a_count(dpy):
+    Path("set/1.txt").write_text("0 .5 .5 1 .25\n0 .0625 .875 .125 .25")
+    dpy(*TRAIN, "-o", "tidy")
+    anchors = dpy("anchors", "set", "--count", 3).out
+    Path("set/1.txt").write_text(
+        "0 .5 .5 1.02 .25\n0 .4 .4 0 .1\n0 -.0625 .9375 .375 .375\n0 1.1 .5 .1 .1\n0 .5 .5 .1 -.1"
+    )
+    done = dpy(*TRAIN)
+    assert re.search(r"2 of 28 boxes .* clipped.*1\.txt", done.err)
+    assert re.search(r"3 of 28 boxes .* skipped.*1\.txt", done.err)
+    assert final() == final("tidy")
+    assert dpy("anchors", "set", "--count", 3).out == anchors
+    done = dpy("eval", "set", "--cfg", "t.cfg", "--weights", "backup/t_final.weights", "--json")
+    assert json.loads(done.out)["classes"][0]["truths"] == 28  # Darknet's map counts them all
+    assert "2 of 28 boxes have no size" in done.err
+
+
+def test_a_set_with_only_empty_boxes_is_refused(dpy):
+    for path in Path("set").glob("*.txt"):
+        path.write_text("0 .5 .5 0 0")
+    dpy(*TRAIN).refused("no box has a size", "0.txt")
+
+
+ORPHAN = "yolo anchors=2,2,12,12 num=2 mask=1 classes=1"
+
+
+@pytest.mark.parametrize(
+    ("head", "said"),
+    [
+        ((HEAD[0], ORPHAN), ["3 of 26 boxes train as background"]),
+        ((HEAD[0], f"{ORPHAN} iou_thresh=.1"), ["2 of 26 boxes train as background"]),
+        ((HEAD[0], ORPHAN, "route layers=2", HEAD[0], ORPHAN.replace("mask=1", "mask=0")), []),
+        ((HEAD[0], f"{HEAD[1]} max=1"), ["2 of 26 boxes are past the"]),
+        (("connected output=6", "detection side=1 coords=4"), ["2 of 26 boxes share a cell"]),
+    ],
+    ids=["mask", "iou_thresh", "two heads", "max", "cell"],
+)
+def test_the_boxes_that_a_cfg_cannot_learn_are_counted(head, said, dpy):
+    Path("set/1.txt").write_text("0 .2 .2 .05 .05\n0 .5 .5 .13 .13\n0 .7 .7 .01 .06")
+    Path("t.cfg").write_text(cfg_text(*BODY, *head, net=NET))
+    done = dpy(*TRAIN, "--iterations", 1, "--map-every", 0)
+    counts = re.findall(r"\d+ of \d+ boxes \w+ \w+ \w+", done.err)
+    assert (done.status, counts) == (0, [*said, "1 of 26 boxes are under one"])
+
+
+@pytest.mark.parametrize("key", ["dont_update", "stopbackward"])
+def test_a_layer_is_held_through_the_iteration_named(key, dpy, monkeypatch):
+    Path("t.cfg").write_text(cfg_text(f"{BODY[0]} {key}=3", *BODY[1:], *HEAD, net=NET))
+    before = []
+    for number in (1, 4, 5):
+        interrupt_at(monkeypatch, number, lambda net: before.append(next(net.parameters()).clone()))
+    dpy(*TRAIN, "--iterations", 5)
+    assert torch.equal(*before[:2]) and not torch.equal(*before[1:])
+
+
+@pytest.mark.parametrize(
+    ("random", "start", "largest"), [(1, 0, (608, 480)), (1, 503, (608, 480)), (2, 0, (864, 672))]
+)
+def test_random_sizes_begin_with_the_largest(random, start, largest):
+    head = f"{HEAD[1]} random={random}"
+    net = lively(cfg_text(HEAD[0], head, net="width=416 height=320 channels=3"))
+    batches = Batches(net, DataSet([], []), 0, range(1), 1, start)
+    sizes = [batches.size_at(start + n, 9000) for n in range(1, 2000)]
+    assert set(sizes[:10]) == {largest} == {max(sizes)} and sizes[10] != largest
+
+
+def test_a_batch_of_one_trains_without_batch_norm(dpy):
+    Path("t.cfg").write_text(cfg_text(conv(4), *HEAD, net=NET.replace("8 subdivisions=2", "1")))
+    assert dpy(*TRAIN).status == 0
+
+
 def test_a_failed_scoring_loses_no_training(dpy, monkeypatch, tmp_path):
     picture = write_picture(tmp_path / "valid/a.png")
     picture.with_suffix(".txt").write_text("0 .5 .5 .2 .2")
@@ -178,7 +391,7 @@ def test_darknets_form_counts_on_from_seen(dpy):
 
 def test_every_bad_label_is_named_before_training(dpy):
     Path("set/1.txt").write_text("0 .5 .5 .2 .2\n1 .5 .5 .2 .2\n")
-    Path("set/2.txt").write_text("0 12 40 20 20\n\n0,.5,.5,.2,.2\n0 .5 .5 0 .2\n")
+    Path("set/2.txt").write_text("0 12 40 20 20\n\n0,.5,.5,.2,.2\n0 50 50 0 .2\n")
     os.remove("set/3.png")
     done = dpy(*TRAIN)
     places = [Path(line.split(": ")[1]).name for line in done.err.splitlines()]
@@ -199,8 +412,12 @@ def test_a_damaged_picture_is_named_before_training(dpy):
         (cfg_text(*BODY, *HEAD, net=f"{NET} adam=1"), "adam"),
         (cfg_text(*BODY, HEAD[0], f"{HEAD[1]} stopbackward=1", net=NET), "stopbackward"),
         (cfg_text("avgpool", *BODY, *HEAD, net=NET.replace("batch=8", "batch=2")), "one value"),
+        (
+            cfg_text(*BODY, *HEAD, net=NET.replace("8 subdivisions=2", "1")),
+            "t.cfg:5: [net]: batch=1",
+        ),
     ],
-    ids=["gaussian", "classifier", "adam", "frozen", "lone value"],
+    ids=["gaussian", "classifier", "adam", "frozen", "lone value", "batch of one"],
 )
 def test_what_cannot_be_trained_is_refused_by_name(text, word, dpy):
     Path("t.cfg").write_text(text)
@@ -238,21 +455,49 @@ def test_labels_follow_the_augmented_picture(options, dialect):
     assert len(sizes) > 1
 
 
-@needs_linux
-def test_two_processes_end_with_the_weights_of_one(dpy):
-    Path("t.cfg").write_text(cfg_text(*BODY, *HEAD, net=NET.replace("=20", "=12")))
-    Path("each.py").write_text(
-        "import os; from darknet_py.training.trainer import Options, Plan, train\n"
-        "net = train(Plan('set/s.data', 't.cfg', options=Options(device='cpu')))\n"
-        "net.save('rank' + os.environ['RANK'])\n"
-    )
+def torchrun(*args):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launch = (
         f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
     )
-    done = python(*launch.split(), "each.py", env={"GLOO_SOCKET_IFNAME": "lo"})
+    return python(*launch.split(), *args, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+
+@needs_linux
+def test_two_processes_refuse_and_warn_once():
+    Path("set/1.txt").write_text("0 .5 .5 1.1 .2")
+    Path("set/s.data").write_text("train=all.list\nvalid=gone.list")
+    done = torchrun("-m", "darknet_py", *TRAIN, "--device", "cpu")
+    assert done.returncode == 1
+    assert [done.stderr.count(text) for text in ("clipped", "gone.list: not found")] == [1, 1]
+
+
+def test_a_process_that_fails_alone_does_not_wait_for_the_others(monkeypatch):
+    left = []
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda *args, **more: None)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", lambda: left.append(True))
+    with pytest.raises(MemoryError), joined("cpu"):
+        raise MemoryError
+    assert not left
+    with joined("cpu"):
+        pass
+    assert left
+
+
+@needs_linux
+def test_two_processes_end_with_the_weights_of_one(dpy):
+    body = f"{BODY[0]} dont_update=5", *BODY[1:]
+    Path("t.cfg").write_text(cfg_text(*body, *HEAD, net=NET.replace("=20", "=12")))
+    Path("each.py").write_text(
+        "import os; from darknet_py.training.trainer import Options, Plan, train\n"
+        "net = train(Plan('set/s.data', 't.cfg', options=Options(device='cpu')))\n"
+        "net.save('rank' + os.environ['RANK'])\n"
+    )
+    done = torchrun("each.py")
     assert done.returncode == 0, done.stderr
     assert Path("rank0").read_bytes() == Path("rank1").read_bytes() == final()
     dpy(*TRAIN, "-o", "alone", "--device", "cpu")
@@ -294,3 +539,35 @@ def test_new_sets_classes_filters_and_schedule(model, dpy):
     assert summarize(text.encode())["classes"] == 4
     assert {"max_batches=8000", "steps=6400,7200"} <= set(text.splitlines())
     dpy("new", "--model", model, "--names", "my.names").refused("already exists")
+
+
+def masks_of(path):
+    return [section.integers("mask") for section in Config.read(path).layers if "mask" in section]
+
+
+def test_new_gives_the_smallest_anchor_of_yolov4_tiny_a_head(dpy):
+    Path("my.names").write_text("a")
+    dpy("new", "--model", "yolov4-tiny", "--names", "my.names", "--batch", 1).refused("batch norm")
+    dpy("new", "--model", "yolov4-tiny", "--names", "my.names", "-o", "new.cfg")
+    assert masks_of("new.cfg") == [[3, 4, 5], [0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("given", "whole"),
+    [
+        ([[1, 2, 3], [3, 4, 5]], [[0, 1, 2], [3, 4, 5]]),
+        ([[4, 5], [1, 2]], [[3, 4, 5], [0, 1, 2]]),
+        ([[2, 3, 4], [1, 2, 3], [0, 1]], [[3, 4, 5], [2, 3, 4], [0, 1]]),
+        ([[2]], [[0, 1, 2, 3, 4, 5]]),
+        ([[5, 0, 1], [4, 3, 2, 1]], [[5, 0, 1], [4, 3, 2, 1]]),
+    ],
+)
+def test_new_gives_every_anchor_of_any_cfg_a_head(given, whole, dpy):
+    sections = [BODY[0]]
+    for mask in given:
+        head = f"yolo classes=1 num=6 anchors=1,1,2,2,3,3,4,4,5,5,6,6 mask={str(mask)[1:-1]}"
+        sections += ["route layers=0", conv(6 * len(mask), 1), head.replace(", ", ",")]
+    Path("base.cfg").write_text(cfg_text(*sections))
+    Path("my.names").write_text("a\nb")
+    assert dpy("new", "--cfg", "base.cfg", "--names", "my.names", "-o", "new.cfg").status == 0
+    assert masks_of("new.cfg") == whole

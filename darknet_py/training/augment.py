@@ -56,13 +56,26 @@ class Augmenter:
     def random_size(self, rng: Rng) -> Size:
         step = self.size_step
         if self.random_range:
-            side = (
-                int(rng.integers(self.random_range[0] // step, self.random_range[1] // step + 1))
-                * step
-            )
+            low, high = (side // step for side in self.random_range)
+            side = int(rng.integers(low, high + 1)) * step
             return side, side
-        factor = _factor(rng, 1.4 if self.random == 1 else self.random)
-        width, height = (round(factor * side / step + 1) * step for side in self.size)
+        factor = _factor(rng, self._most_growth())
+        width, height = self._scaled(factor)
+        grew = width > self.size[0] or height > self.size[1]
+        return self.size if factor < 1 and grew else (width, height)
+
+    def largest_size(self) -> Size:
+        if self.random_range:
+            side = self.random_range[1] // self.size_step * self.size_step
+            return side, side
+        return self._scaled(max(self._most_growth(), 1 / self._most_growth()))
+
+    def _most_growth(self) -> float:
+        return 1.4 if self.random == 1 else self.random
+
+    def _scaled(self, factor: float) -> Size:
+        step = self.size_step
+        width, height = (int(factor * side / step + 1.5) * step for side in self.size)  # roundl
         return width, height
 
     def sample(self, pick: Callable[[], Sample], size: Size, mixed: bool, rng: Rng) -> Sample:

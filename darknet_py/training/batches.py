@@ -21,32 +21,37 @@ RESIZE_EVERY = 10
 CACHE_BYTES = 1 << 30
 
 
-def check_images(images: Iterable[str], workers: int) -> int:
-    """Decode each picture once, so that none fails hours in. Returns the largest one's bytes."""
+def check_images(images: Iterable[str], workers: int) -> dict[str, Size]:
+    """Decode each picture once, so that none fails hours in. Returns their sizes."""
 
-    def inspect(path: str) -> int | str:
+    def inspect(path: str) -> Size | str:
         try:
-            return read_image(path).nbytes
+            height, width = read_image(path).shape[:2]
         except DarknetError as error:
             return str(error)
+        return width, height
 
-    paths, outcomes = list(dict.fromkeys(images)), []
+    paths, sizes, problems = list(dict.fromkeys(images)), {}, []
     with Progress(len(paths), " images", desc="checking", leave=False) as bar:
-        for outcome in ordered_map(inspect, paths, workers):
-            outcomes.append(outcome)
+        for path, outcome in zip(paths, ordered_map(inspect, paths, workers), strict=True):
+            if isinstance(outcome, str):
+                problems.append(outcome)
+            else:
+                sizes[path] = outcome
             bar.update()
-    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+    if problems:
         raise Problems(problems)
-    return max(map(int, outcomes))
+    return sizes
 
 
 class Batches:
     def __init__(
-        self, net: Darknet, dataset: DataSet, seed: int, slots: range, largest: int
+        self, net: Darknet, dataset: DataSet, seed: int, slots: range, largest: int, start: int = 0
     ) -> None:
-        """`slots` are this process's places in the whole batch."""
+        """`slots` are this process's places in the whole batch, `largest` is the bytes of the
+        largest picture, and `start` is the iteration that the run counts on from."""
         self.net, self.dataset, self.seed, self.slots = net, dataset, seed, slots
-        self.augmenter = Augmenter(net)
+        self.augmenter, self.start = Augmenter(net), start
         self._read = lru_cache(CACHE_BYTES // largest)(read_image)
         self._builds = lru_cache(None)(self._builds_at)
 
@@ -61,8 +66,10 @@ class Batches:
         # Batch norm's statistics must end at the size that the model will run at.
         if not self.augmenter.random or iteration > last - min(100, last // 10):
             return self.net.size
-        rng = np.random.default_rng([self.seed, 0, (iteration - 1) // RESIZE_EVERY])
-        size = self.augmenter.random_size(rng)
+        period = (iteration - self.start - 1) // RESIZE_EVERY
+        # The largest comes first, so that a lack of memory shows at once.
+        rng = np.random.default_rng([self.seed, 0, period])
+        size = self.augmenter.random_size(rng) if period else self.augmenter.largest_size()
         return size if self._builds(size) else self.net.size
 
     def make(self, iteration: int, last: int) -> Batch:

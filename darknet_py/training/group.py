@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -13,7 +13,7 @@ from torch import nn
 
 from darknet_py.engines.choose import pick_device
 from darknet_py.engines.torch_engine import open_device
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, ToldElsewhereError
 
 T = TypeVar("T")
 
@@ -36,20 +36,38 @@ class Group:
         dist.all_reduce(tensor)
         return tensor.tolist()
 
-    def by_leader(self, work: Callable[[], T]) -> T:
-        """The leader does the work; all get its result, or its refusal."""
-        outcome: list[Any] = [None]
+    def by_all(self, work: Callable[[], T]) -> T:
+        """Each process does the work, which must not talk to the others. One's refusal is all's."""
         if self.size == 1:
             return work()
-        if self.leads:
-            try:
-                outcome[0] = work()
-            except DarknetError as error:
-                outcome[0] = error
+        outcome = _attempt(work)
+        errors: list[Any] = [None] * self.size
+        dist.all_gather_object(errors, outcome if isinstance(outcome, DarknetError) else None)
+        for error in filter(None, errors):
+            self.refuse(error)
+        return cast(T, outcome)
+
+    def by_leader(self, work: Callable[[], T]) -> T:
+        """The leader does the work; all get its result, or its refusal."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [_attempt(work) if self.leads else None]
         dist.broadcast_object_list(outcome)
         if isinstance(outcome[0], DarknetError):
-            raise outcome[0]
+            self.refuse(outcome[0])
         return cast(T, outcome[0])
+
+    def refuse(self, error: DarknetError) -> NoReturn:
+        """Every process must come here. One on each machine reports the error."""
+        self.leave()
+        if self.size > 1 and int(os.environ.get("LOCAL_RANK", 0)):
+            raise ToldElsewhereError(str(error))
+        raise error
+
+    def leave(self) -> None:
+        """Every process must come here: NCCL waits for them all."""
+        if self.size > 1:
+            dist.destroy_process_group()
 
     def share_statistics(self, net: nn.Module) -> None:
         """Each process has seen other pictures; their batch-norm statistics are averaged."""
@@ -57,6 +75,13 @@ class Group:
             if self.size > 1 and name.endswith((".mean", ".variance")):
                 dist.all_reduce(buffer)
                 buffer /= self.size
+
+
+def _attempt(work: Callable[[], T]) -> T | DarknetError:
+    try:
+        return work()
+    except DarknetError as error:
+        return error
 
 
 @contextmanager
@@ -72,7 +97,6 @@ def joined(device: str) -> Iterator[Group]:
     dist.init_process_group(
         "nccl" if device.startswith("cuda") else "gloo", timeout=timedelta(hours=2)
     )
-    try:
-        yield Group(open_device(device), dist.get_rank(), size)
-    finally:
-        dist.destroy_process_group()
+    group = Group(open_device(device), dist.get_rank(), size)
+    yield group
+    group.leave()  # not after a lone failure: that process must exit, and torchrun ends the rest

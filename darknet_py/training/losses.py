@@ -173,20 +173,28 @@ class YoloLoss:
             d_box /= (d_class > 0).sum(1, keepdim=True).clamp(min=1)
         return self.overall * _planar([d_box, d_object, d_class], x)
 
-    def _assign(self, truths: Tensor, x: Tensor, size: Size) -> Positives:
-        """Each truth goes to its best anchor of all, if this head has it, and to near ones."""
-        head = self.head
-        rows, cell = _listed(truths, x.shape[2], x.shape[3])
-        sizes = rows[:, None, 3:] * x.new_tensor(size)
-        best = boxes.size_iou(sizes, x.new_tensor(head.all_anchors), torch).argmax(1)
-        chosen = best[:, None] == best.new_tensor(head.mask)
+    def best_anchor(self, sizes: Tensor) -> Tensor:
+        """For (P, 2) sizes in pixels, the nearest of all the anchors, this head's or not."""
+        ious: Tensor = boxes.size_iou(
+            sizes[:, None], sizes.new_tensor(self.head.all_anchors), torch
+        )
+        return ious.argmax(1)
+
+    def anchors_of(self, sizes: Tensor, size: Size) -> Tensor:
+        """Which of this head's anchors each box trains: its best of all, and near ones."""
+        best = self.best_anchor(sizes)
+        chosen = best[:, None] == best.new_tensor(self.head.mask)
         if self.anchor_iou < 1:
             anchors, centred = (
-                F.pad(t / x.new_tensor(size), [2, 0]) for t in (head.anchors, sizes)
+                F.pad(t / sizes.new_tensor(size), [2, 0]) for t in (self.head.anchors, sizes)
             )
-            chosen |= overlap(self.anchor_kind, anchors[None], centred) > self.anchor_iou
-        truth, anchor = torch.where(chosen)
-        return Positives(cell[truth] * head.num + anchor, rows[truth])
+            chosen |= overlap(self.anchor_kind, anchors[None], centred[:, None]) > self.anchor_iou
+        return chosen
+
+    def _assign(self, truths: Tensor, x: Tensor, size: Size) -> Positives:
+        rows, cell = _listed(truths, x.shape[2], x.shape[3])
+        truth, anchor = torch.where(self.anchors_of(rows[:, 3:] * x.new_tensor(size), size))
+        return Positives(cell[truth] * self.head.num + anchor, rows[truth])
 
     def _targets(self, positives: Positives, x: Tensor, size: Size) -> Tensor:
         head, (slot, truth) = self.head, positives

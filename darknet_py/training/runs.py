@@ -14,12 +14,13 @@ import torch
 from filelock import FileLock, Timeout
 
 from darknet_py import charts
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, warn
 from darknet_py.files import reading, replacing, writing
 from darknet_py.network import Darknet
 from darknet_py.storage import array_fault
 
 STATE_FORMAT = 1
+State = dict[str, Any]
 
 
 @dataclass
@@ -30,6 +31,20 @@ class History:
     iteration: int = 0
     losses: list[tuple[int, float]] = field(default_factory=list)
     scores: list[tuple[int, float]] = field(default_factory=list)  # mAP
+    # The first release saved none of these.
+    origin: str | None = None  # a digest of the starting weights
+    start: int = 0  # the iteration that it counted on from
+    seen: int = 0  # the counter in the checkpoint's weights
+    average: float | None = None  # the running loss, of which `losses` keeps only some
+
+    def add_loss(self, iteration: int, loss: float, charted: bool) -> float:
+        """Returns the running average."""
+        if self.average is None:
+            self.average = self.losses[-1][1] if self.losses else loss
+        self.iteration, self.average = iteration, 0.9 * self.average + 0.1 * loss
+        if charted or not self.losses:
+            self.losses.append((iteration, self.average))
+        return self.average
 
 
 class Run:
@@ -37,6 +52,7 @@ class Run:
         self.folder, self.stem = folder, stem
         self.state = folder / f"{stem}_last.state"
         self._lock = FileLock(folder / f".{stem}.lock")
+        self._chart_failed = False
 
     def weights(self, label: str) -> Path:
         return self.folder / f"{self.stem}_{label}.weights"
@@ -58,10 +74,10 @@ class Run:
     def release(self) -> None:
         self._lock.release()
 
-    def load(self) -> dict[str, Any]:
+    def load(self) -> State:
         try:
             with reading(self.state):
-                state: dict[str, Any] = torch.load(self.state, "cpu", weights_only=True)
+                state: State = torch.load(self.state, "cpu", weights_only=True)
             if state["format"] != STATE_FORMAT:
                 raise DarknetError(
                     f"{self.state}: was written by a later release; upgrade to resume"
@@ -99,6 +115,14 @@ class Run:
             self.state.unlink()
 
     def draw(self, history: History) -> None:
+        try:
+            self._draw(history)
+        except DarknetError as error:  # Windows cannot replace a file that a viewer has open
+            if not self._chart_failed:
+                warn(f"{error}; close any viewer of it, and the next checkpoint draws it")
+            self._chart_failed = True
+
+    def _draw(self, history: History) -> None:
         with charts.chart(
             self.folder / f"{self.stem}_chart.png", self.stem, "iteration", "loss"
         ) as axes:
@@ -117,18 +141,13 @@ def is_sound(net: Darknet) -> bool:
     return not any(array_fault(array.name, array.values.detach()) for array in arrays)
 
 
-def choose_run(folder: Path, stem: str, fingerprint: str, resume: bool | None) -> Run:
-    """Claim the run to work in. `resume` is True for the latest unfinished run, False for a new
-    one, and None for the unfinished run of this same job if there is one."""
-    if resume is not False:
-        states = [*folder.glob("*_last.state"), *folder.glob("run*/*_last.state")]
-        for state in sorted(states, key=os.path.getmtime, reverse=True):
-            run = Run(state.parent, stem)
-            if state == run.state and run.claim():
-                if resume or run.load()["history"].fingerprint == fingerprint:
-                    return run
-                run.release()
-    if resume:
-        raise DarknetError(f"{folder}: holds no interrupted run of {stem}; leave out --resume")
+def interrupted_runs(folder: Path, stem: str) -> list[Run]:
+    """The runs that have a state, the latest first. A living process may hold one."""
+    runs = (Run(place, stem) for place in [folder, *folder.glob("run*/")])
+    saved = (run for run in runs if os.path.exists(run.state))
+    return sorted(saved, key=lambda run: os.path.getmtime(run.state), reverse=True)
+
+
+def new_run(folder: Path, stem: str) -> Run:
     places = (Run(folder / f"run{n}" if n > 1 else folder, stem) for n in count(1))
     return next(run for run in places if not run.is_used() and run.claim())

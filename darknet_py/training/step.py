@@ -49,7 +49,7 @@ class Stepper:
             momentum=schedule.momentum,
             foreach=True,
         )
-        self._frozen: int | None = None
+        self._frozen: tuple[int, set[int]] | None = None
         self._module: nn.Module = HeadInputs(net)
         self._hooks = [
             layer.register_forward_hook(lambda _layer, _inputs, output: output.detach())
@@ -68,20 +68,19 @@ class Stepper:
         return owned
 
     def _freeze(self, iteration: int) -> None:
-        """stopbackward=1 freezes a layer and all before it; N does so until iteration N."""
-        stops = (
-            (layer.index, layer.section.integer("stopbackward", 0)) for layer in self.net.layers
-        )
-        frozen = max((i for i, until in stops if until == 1 or until > iteration), default=-1)
-        if frozen == self._frozen:
+        """stopbackward=1 freezes a layer and all before it, and N does so through iteration N.
+        dont_update=N holds the layer's own weights through iteration N (update_network_gpu)."""
+        layers = self.net.layers
+        stops = ((layer.index, layer.section.integer("stopbackward", 0)) for layer in layers)
+        frozen = max((i for i, until in stops if until == 1 or until >= iteration), default=-1)
+        held = {x.index for x in layers if x.section.integer("dont_update", 0) >= iteration}
+        if (frozen, held) == self._frozen:
             return
-        self._frozen = frozen
+        self._frozen = frozen, held
         for layer, parameters in self._owned.items():
             layer.train(layer.index > frozen)
             for parameter in parameters.values():
-                parameter.requires_grad_(
-                    layer.index > frozen and not layer.section.flag("dont_update")
-                )
+                parameter.requires_grad_(layer.index > frozen and layer.index not in held)
         if self.group.size > 1 and any(p.requires_grad for p in self.net.parameters()):
             self._module = DistributedDataParallel(
                 HeadInputs(self.net), broadcast_buffers=False, find_unused_parameters=True

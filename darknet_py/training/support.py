@@ -2,6 +2,7 @@
 
 from darknet_py.errors import DarknetError, warn
 from darknet_py.formats.cfg import Config, Section
+from darknet_py.layers import Layer
 from darknet_py.layers.blocks import Norm
 from darknet_py.network import Darknet
 from darknet_py.training.losses import LOSSES
@@ -54,16 +55,33 @@ def check_trainable(net: Darknet, written: Config) -> None:
         )
 
 
-def check_passes(net: Darknet, share: int, mini_batch: int) -> None:
-    """`share` is one process's pictures in a batch."""
+def has_norm(layer: Layer) -> bool:
+    return any(isinstance(module, Norm) for module in layer.modules())
+
+
+def check_passes(net: Darknet, batch: int, mini_batch: int, processes: int) -> None:
+    if batch == 1 and any(map(has_norm, net.layers)):
+        raise net.config.net.error(
+            "batch=1 is for testing, and batch norm cannot train with it; set batch=64 and "
+            "subdivisions=16",
+            "batch",
+        )
+    if batch % processes:
+        raise net.config.net.error(
+            f"batch={batch} does not divide among {processes} processes", "batch"
+        )
+    share = batch // processes
     stops = [layer for layer in net.layers if layer.section.integer("stopbackward", 0) == 1]
     free = list(net.layers)[stops[-1].index + 1 :] if stops else net.layers
     if not any(layer.arrays() for layer in free):
         section = stops[-1].section if stops else net.config.net
         raise section.error("leaves no weights to train; move stopbackward up", "stopbackward")
     for layer in free:
-        normalised = any(isinstance(module, Norm) for module in layer.modules())
-        if normalised and layer.shape[1:] == (1, 1) and (share % mini_batch or mini_batch) == 1:
+        if (
+            has_norm(layer)
+            and layer.shape[1:] == (1, 1)
+            and (share % mini_batch or mini_batch) == 1
+        ):
             raise layer.section.error(
                 "its batch norm would see one value in a pass; raise batch or lower subdivisions"
             )

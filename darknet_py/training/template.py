@@ -1,11 +1,14 @@
 """A cfg for the user's own classes, made from a stock one."""
 
+import math
+
 from darknet_py import loading
 from darknet_py.errors import DarknetError
 from darknet_py.fitting import with_classes
 from darknet_py.formats.cfg import Config
-from darknet_py.layers.heads import Size
+from darknet_py.layers.heads import Size, Yolo
 from darknet_py.training.schedule import BURN_IN_PARTS
+from darknet_py.training.support import has_norm
 
 # AlexeyAB's rule of thumb.
 ITERATIONS_PER_CLASS = 2000
@@ -25,6 +28,8 @@ def new_cfg(
     iterations = iterations or max(LEAST_ITERATIONS, ITERATIONS_PER_CLASS * classes)
     stated = base.net.integer("batch", 1, 1)
     batch = batch or (stated if stated > 1 else 64)
+    if batch == 1 and any(map(has_norm, net.layers)):
+        raise DarknetError(f"{base.source.name}: has batch norm, so it needs a batch of 2 or more")
     # The base's share for one pass is known to fit in memory; a testing cfg gives no hint.
     share = stated // base.net.integer("subdivisions", 1, 1) if stated > 1 else 4
     settings = {
@@ -38,6 +43,29 @@ def new_cfg(
         "steps": f"{iterations * 8 // 10},{iterations * 9 // 10}",
         "scales": "0.1,0.1",
     }
-    config = with_classes(net, classes).edited({(-1, key): v for key, v in settings.items()})
+    changes = {(-1, key): value for key, value in settings.items()}
+    yolos = [head for head in net.heads if isinstance(head, Yolo)]
+    for total in {len(head.all_anchors) for head in yolos}:
+        for head, mask in _whole_masks([h for h in yolos if len(h.all_anchors) == total]).items():
+            changes[head.index, "mask"] = ",".join(map(str, mask))
+            head.num = len(mask)  # with_classes counts the filters from it
+    config = with_classes(net, classes).edited(changes)
     loading.outline(config, None, "auto", None)  # never hand over a cfg that does not build
     return config
+
+
+def _whole_masks(heads: list[Yolo]) -> dict[Yolo, list[int]]:
+    """New masks, if these leave out an anchor: its boxes would train as background. Heads keep
+    their order by size and, where that is enough, their number of anchors, so that the base's
+    weights still fit."""
+    areas = [math.prod(anchor) for anchor in heads[0].all_anchors]
+    anchors = sorted(range(len(areas)), key=areas.__getitem__)
+    if set(anchors) <= {anchor for head in heads for anchor in head.mask}:
+        return {}
+    lacking = max(len(anchors) - sum(head.num for head in heads), 0)
+    masks, start = {}, 0
+    for rank, head in enumerate(sorted(heads, key=lambda h: float(h.anchors.prod(1).mean()))):
+        count = head.num + len(range(rank, lacking, len(heads)))
+        masks[head] = anchors[: start + count][-count:]
+        start += count
+    return masks

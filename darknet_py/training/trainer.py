@@ -5,19 +5,18 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Sequence
+import warnings
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from darknet_py import loading
-from darknet_py.console import Progress, tell
+from darknet_py.console import Progress, expendable_output, tell
 from darknet_py.engines.torch_engine import TorchEngine
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, DarknetWarning
 from darknet_py.evaluation.dataset import DataSet, data_file, list_images
 from darknet_py.evaluation.scoring import evaluate
 from darknet_py.files import StrPath
@@ -29,9 +28,11 @@ from darknet_py.layers.heads import AnchorHead
 from darknet_py.network import Darknet
 from darknet_py.options import Options, usable_cores
 from darknet_py.training.batches import Batches, check_images
+from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group, joined
 from darknet_py.training.interrupts import deferred_stop
-from darknet_py.training.runs import History, Run, choose_run, is_sound
+from darknet_py.training.resuming import Job
+from darknet_py.training.runs import History, Run, State, is_sound
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
 from darknet_py.training.support import check_passes, check_trainable
@@ -50,21 +51,27 @@ class Plan:
     out: StrPath | None = None  # default: the .data file's backup folder
     seed: int = 0
     iterations: int | None = None  # default: the cfg's max_batches
-    map_every: int | None = None  # iterations; 0 for never
+    map_every: int | None = None  # iterations; 0 for never; by default only with `valid` pictures
     map_epochs: float | None = None  # the same, in passes over the data
-    resume: bool | None = None  # see choose_run
+    resume: bool | None = None  # see Job.claim
     count_from_seen: bool = False  # go on from the weights' own counter, as Darknet does
     options: Options = Options()
 
 
 def train(plan: Plan) -> Darknet:
     """Train, and return the final network. Ctrl-C saves a checkpoint and is raised again."""
-    with ExitStack() as stack:
-        return Trainer(plan, stack.enter_context(joined(plan.options.device)), stack).run()
+    with expendable_output(), ExitStack() as stack:
+        group = stack.enter_context(joined(plan.options.device))
+        if not group.leads:
+            stack.enter_context(warnings.catch_warnings(action="ignore", category=DarknetWarning))
+        trainer = group.by_all(lambda: Trainer(plan, group))
+        trainer.prepare(stack)
+        return trainer.run()
 
 
 class Trainer:
-    def __init__(self, plan: Plan, group: Group, stack: ExitStack) -> None:
+    def __init__(self, plan: Plan, group: Group) -> None:
+        """Read and check the job, in this process alone."""
         self.plan, self.group, options = plan, group, plan.options
         if options.threads:
             torch.set_num_threads(options.threads)
@@ -73,52 +80,64 @@ class Trainer:
         self.net = net = loading.load(
             config, plan.weights, options.dialect, options.size, backbone=True, seed=plan.seed
         )
-        if group.leads:
-            config.report(net.config.notes())
+        config.report(net.config.notes())
         check_trainable(net, config)
         if net.input_shape.c not in (1, 3):
             raise config.net.error("training takes pictures; set channels to 1 or 3", "channels")
         self.schedule = schedule = Schedule(net.config.net, plan.iterations)
-        if schedule.batch % group.size:
-            raise config.net.error(
-                f"batch={schedule.batch} does not divide among {group.size} processes", "batch"
-            )
-        check_passes(net, schedule.batch // group.size, schedule.mini_batch)
+        check_passes(net, schedule.batch, schedule.mini_batch, group.size)
         _calm_new_heads(net)
 
-        folder, images = self._read_data(config)
-        largest = group.by_leader(lambda: check_images(images, self.workers))
-        share = schedule.batch // group.size
-        slots = range(group.rank * share, (group.rank + 1) * share)
-        self.batches = Batches(net, self.dataset, plan.seed, slots, largest)
-        self.stepper = stack.enter_context(closing(Stepper(net, schedule, group)))
-
-        self.history = History(self._fingerprint(config), self._first_iteration())
+        folder, written = self._read_data(config)
         self.run_files = Run(folder, Path(plan.cfg).stem)
-        self._restore(group.by_leader(lambda: self._claim(stack)))
+        self.history = self._new_history(config, written)
 
-    def _read_data(self, config: Config) -> tuple[Path, Sequence[str]]:
-        """Read the labels. Returns the output folder, and every picture that will be read."""
+    def prepare(self, stack: ExitStack) -> None:
+        """Take a run folder, together with the other processes."""
+        group, share = self.group, self.schedule.batch // self.group.size
+        largest = group.by_leader(self._check_pictures)
+        stepper = group.by_all(lambda: Stepper(self.net, self.schedule, group))
+        self.stepper = stack.enter_context(closing(stepper))
+        state = group.by_leader(lambda: self._claim(stack))
+        group.by_all(lambda: self._restore(state))
+        slots = range(group.rank * share, (group.rank + 1) * share)
+        self.batches = Batches(
+            self.net, self.dataset, self.plan.seed, slots, largest, self.history.start
+        )
+
+    def _read_data(self, config: Config) -> tuple[Path, DataSet]:
+        """Read the labels. Returns the output folder, and the training set as it is written."""
         plan, data = self.plan, data_file(self.plan.data)
         classes = max(head.classes for head in self.net.heads)
         if data:
             data.check_classes(classes)
         self.names = class_names(data.names() if data else None, config, classes)
-        self.dataset = DataSet.read(
+        written = DataSet.read(
             list_images(data or plan.data, "train"), min(h.classes for h in self.net.heads)
         )
+        self.dataset = written.clipped()
         valid = plan.valid or (data if data and "valid" in data.options else None)
         self.valid = None
         if valid and plan.map_every != 0:
             self.valid = DataSet.read(list_images(valid, "valid"), classes)
+        elif plan.map_every != 0 and (plan.map_every or plan.map_epochs):
+            self.valid = written  # as in Darknet
+            self._tell("no valid pictures are named, so mAP is scored on the training pictures")
+        if self.valid:
+            self.valid.report_unmatchable()
         backup = data.path("backup") if data and "backup" in data.options else "backup"
-        return Path(plan.out or backup), [
-            *self.dataset.images,
-            *(self.valid.images if self.valid else ()),
-        ]
+        return Path(plan.out or backup), written
 
-    def _fingerprint(self, config: Config) -> str:
-        plan = self.plan
+    def _check_pictures(self) -> int:
+        """Returns the largest one's bytes."""
+        images = self.dataset.images
+        sizes = check_images([*images, *(self.valid.images if self.valid else ())], self.workers)
+        report_unlearnable(self.net, self.dataset.labels, [sizes[path] for path in images])
+        return 3 * max(map(math.prod, sizes.values()))
+
+    def _new_history(self, config: Config, written: DataSet) -> History:
+        """A job's fingerprint must stay as it is, or its saved runs would not resume."""
+        plan, origin, start = self.plan, b"", self._first_iteration()
         job = (
             config.lines,
             self.net.dialect.name,
@@ -127,15 +146,14 @@ class Trainer:
             self.schedule.iterations,
             plan.count_from_seen,
         )
-        digest = hashlib.sha256(
-            repr((job, list(map(os.path.abspath, self.dataset.images)))).encode()
-        )
-        for rows in self.dataset.labels:
+        digest = hashlib.sha256(repr((job, list(map(os.path.abspath, written.images)))).encode())
+        for rows in written.labels:
             digest.update(rows.tobytes())
         if plan.weights is not None:
             with Source.of(plan.weights).open() as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
-        return digest.hexdigest()
+                origin = hashlib.file_digest(stream, "sha256").digest()
+        digest.update(origin)
+        return History(digest.hexdigest(), start, origin=origin.hex(), start=start)
 
     def _first_iteration(self) -> int:
         if not self.plan.count_from_seen or self.net.untrained:
@@ -148,23 +166,19 @@ class Trainer:
             )
         return done
 
-    def _claim(self, stack: ExitStack) -> dict[str, Any] | None:
+    def _claim(self, stack: ExitStack) -> State | None:
         """Take a run folder, and return its saved state if it has one."""
-        plan, stem = self.plan, self.run_files.stem
-        own = Run(Path(plan.weights or "").parent, stem)
-        # Darknet's way to resume is to name the last checkpoint. Otherwise that starts a new run.
-        in_place = (plan.count_from_seen or plan.resume) and plan.out is None
-        named = plan.weights is not None and Path(plan.weights) == own.weights("last")
-        if in_place and named and own.state.exists() and own.claim():
-            self.run_files = own
-        else:
-            self.run_files = choose_run(
-                self.run_files.folder, stem, self.history.fingerprint, plan.resume
-            )
+        plan, files = self.plan, self.run_files
+        job = Job(
+            self.net, self.schedule.batch, self.history, plan.weights, files.folder, files.stem
+        )
+        in_place = bool(plan.count_from_seen or plan.resume) and plan.out is None
+        self.run_files, state = job.claim(plan.resume, in_place)
         stack.callback(self.run_files.release)
-        return self.run_files.load() if self.run_files.state.exists() else None
+        return state
 
-    def _restore(self, state: dict[str, Any] | None) -> None:
+    def _restore(self, state: State | None) -> None:
+        self.resumed = state is not None
         if state is None:
             return
         try:
@@ -192,10 +206,10 @@ class Trainer:
             f"{self.run_files.stem}: dialect {self.net.dialect.name}, "
             f"{len(self.dataset.images)} pictures, "
             f"batch {schedule.batch} on {group.size} x {group.device.type}; "
-            + (f"resuming at iteration {first}" if first > 1 else self._start())
+            + (f"resuming at iteration {first}" if self.resumed else self._start())
             + f"; writing to {self.run_files.folder}"
         )
-        saved_at, average = time.monotonic(), None
+        saved_at = time.monotonic()
         with (
             torch.random.fork_rng(devices=[]),
             deferred_stop() as stop,
@@ -209,11 +223,9 @@ class Trainer:
                 overdue = time.monotonic() - saved_at > SAVE_SECONDS
                 loss, stopping, due = group.total(own_loss, stop.is_set(), overdue)
                 if not math.isfinite(loss):
-                    raise self._diverged(iteration)
-                average = loss if average is None else 0.9 * average + 0.1 * loss
-                history.iteration = iteration
-                if iteration % max(1, last // CHART_POINTS) == 0 or not history.losses:
-                    history.losses.append((iteration, average))
+                    group.refuse(self._diverged(iteration))
+                charted = iteration % max(1, last // CHART_POINTS) == 0
+                average = history.add_loss(iteration, loss, charted)
                 bar.update(note=f"loss {average:.3f}, rate {schedule.rate(iteration):.2g}")
                 scoring = (
                     bool(every) and not stopping and (iteration % every == 0 or iteration == last)
@@ -225,6 +237,7 @@ class Trainer:
                 if stopping:
                     change = " without --restart" * (self.plan.resume is False)
                     self._tell(f"saved iteration {iteration}; the same command{change} resumes")
+                    group.leave()
                     raise KeyboardInterrupt
         self._stamp()
         group.by_leader(lambda: self.run_files.finish(self.net))
@@ -235,7 +248,9 @@ class Trainer:
         if self.plan.weights is None:
             return "from nothing"
         fresh = sum(bool(self.net.layers[index].arrays()) for index in self.net.untrained)
-        return f"from {self.plan.weights}" + (f" with {fresh} new layers" if fresh else "")
+        start = f"from {self.plan.weights}" + (f" with {fresh} new layers" if fresh else "")
+        done = self.history.start
+        return start + (f", resuming at iteration {done + 1}" if done else "")
 
     def _map_interval(self) -> int:
         plan = self.plan
@@ -248,9 +263,8 @@ class Trainer:
         return plan.map_every or SAVE_EVERY * max(1, self.schedule.iterations // (20 * SAVE_EVERY))
 
     def _stamp(self) -> None:
-        self.net.header = replace(
-            self.net.dialect.header, seen=self.history.iteration * self.schedule.batch
-        )
+        self.history.seen = self.history.iteration * self.schedule.batch
+        self.net.header = replace(self.net.dialect.header, seen=self.history.seen)
 
     def _save(self, scoring: bool) -> None:
         history, files = self.history, self.run_files
@@ -260,7 +274,8 @@ class Trainer:
         files.checkpoint(self.net, self.stepper.optimizer, history)  # first, since scoring can fail
         if scoring and self.valid:
             options = Options(batch=min(self.schedule.mini_batch, 8))  # known to fit in memory
-            engine = TorchEngine(copy.deepcopy(self.net), options, str(self.group.device))
+            net = copy.deepcopy(self.net).cpu()  # batch norm folds in float64, which MPS lacks
+            engine = TorchEngine(net, options, str(self.group.device))
             detector = Detector.on_engine(engine, self.net.config, self.names, options)
             score = evaluate(detector, self.valid).map
             best = all(score >= earlier for _, earlier in history.scores)

@@ -1,0 +1,59 @@
+"""Count the labelled boxes that a cfg gives training no way to learn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from darknet_py.errors import warn
+from darknet_py.formats.labels import Labels
+from darknet_py.layers.heads import Size
+from darknet_py.network import Darknet
+from darknet_py.training.augment import Augmenter
+from darknet_py.training.losses import LOSSES, DetectionLoss, RegionLoss, YoloLoss
+
+
+def report_unlearnable(net: Darknet, labels: Sequence[Labels], pictures: Sequence[Size]) -> None:
+    """Judged at the cfg's size, without augmentation. `pictures` holds each one's own size."""
+    augmenter, counts = Augmenter(net), np.array([len(rows) for rows in labels])
+    rows = np.concatenate(labels)
+    extents = np.array(net.size, float)[None]
+    if augmenter.letterbox or not augmenter.crops:
+        shapes = np.repeat(pictures, counts, 0)
+        extents = shapes * (extents / shapes).min(1, keepdims=True)
+    sizes = torch.tensor(rows[:, 3:] * extents, dtype=torch.float32)
+    losses = [LOSSES[head.kind](head) for head in net.heads]
+
+    def report(count: int, where: str, cause: str) -> None:
+        if count:
+            warn(f"{where}: {count} of {len(rows)} boxes {cause}")
+
+    if len(yolos := [loss for loss in losses if isinstance(loss, YoloLoss)]) == len(losses):
+        taken = torch.cat([loss.anchors_of(sizes, net.size) for loss in yolos], 1).any(1)
+        orphans = yolos[-1].best_anchor(sizes[~taken]).unique().tolist()
+        report(
+            int((~taken).sum()),
+            yolos[-1].head.section.where("mask"),
+            f"train as background: no mask has their best anchor ({', '.join(map(str, orphans))}); "
+            "put every anchor in a mask",
+        )
+    if capped := [loss for loss in losses if isinstance(loss, YoloLoss | RegionLoss)]:
+        loss = min(capped, key=lambda loss: loss.most)
+        report(
+            (counts - loss.most).clip(min=0).sum(),
+            loss.head.section.where("max"),
+            f"are past the {loss.most} that it takes from a picture; set max={counts.max()}",
+        )
+    if isinstance(last := losses[-1], DetectionLoss):
+        cells = (rows[:, 1:3] * last.head.side).astype(int)
+        places = np.column_stack([np.repeat(np.arange(len(counts)), counts), cells])
+        report(
+            len(places) - len(np.unique(places, axis=0)),
+            last.head.section.where("side"),
+            "share a cell with another, and a cell learns one; raise side",
+        )
+    report(
+        int((sizes < 1).any(1).sum()),
+        net.config.net.where("width"),
+        "are under one pixel at this input size, and train as background; raise width and height",
+    )
