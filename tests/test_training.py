@@ -1,5 +1,6 @@
 """`dpy new` and `dpy train`."""
 
+import hashlib
 import json
 import os
 import re
@@ -191,6 +192,15 @@ def as_first_released(path="backup/t_last.state"):
     history = json.loads(state["history"])
     history = {key: history[key] for key in ("fingerprint", "iteration", "losses", "scores")}
     torch.save(state | {"history": json.dumps(history)}, path)
+
+
+def test_a_jobs_fingerprint_is_that_of_the_first_release(dpy, monkeypatch):
+    Path("set/1.txt").write_text("0 .9 .5 .4 .2")  # hashed as written, though it is clipped
+    interrupted(dpy, monkeypatch, *TRAIN)
+    written = DataSet.read([os.path.abspath(f"set/{n}.png") for n in range(24)], 1)
+    job = Config.read("t.cfg").lines, "alexeyab", (32, 32), 0, 20, False
+    data = repr((job, written.images)).encode() + np.concatenate(written.labels).tobytes()
+    assert hashlib.sha256(data).hexdigest() in torch.load("backup/t_last.state")["history"]
 
 
 @pytest.mark.parametrize(("points", "old"), [(2000, False), (4, False), (2000, True)])
