@@ -127,8 +127,10 @@ class Darknet(nn.Module):
         return [outputs[index] for index in wanted]
 
     def layer_outputs(self, x: Tensor) -> list[Tensor]:
-        """Every layer's output, by Darknet's layer number. Flattened, each is Darknet's buffer."""
-        return [output.contiguous() for _, output in self.trace(x, range(len(self.layers)))]
+        """Every layer's output, by Darknet's layer number. Flattened, each is Darknet's buffer.
+        Each is a copy, since some layers hand on the very tensor that they were given."""
+        traced = self.trace(x, range(len(self.layers)))
+        return [output.clone(memory_format=torch.contiguous_format) for _, output in traced]
 
     def head_inputs(self, x: Tensor) -> list[Tensor]:
         return self.run(x, [head.sources[0] for head in self.heads])

@@ -9,7 +9,7 @@ from darknet_py.errors import DarknetError, nearest, quoted, warn
 from darknet_py.formats.source import CFG, FileLike, Source
 
 # No exponent in an integer: Darknet reads 1e3 as 1.
-INTEGER = re.compile(r"[+-]?(\d{1,18}(\.\d*)?|\.\d+)", re.ASCII)
+INTEGER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)", re.ASCII)
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?f?", re.ASCII)
 INT_MAX = 2**31 - 1
 FLOAT_MAX = 3.4028234e38
@@ -49,7 +49,10 @@ class Section:
         return f"{self.source.name}:{self.line_of(key)}: {self._label()}"
 
     def error(self, message: str, key: str | None = None) -> DarknetError:
-        return DarknetError(f"{self.where(key)}: {message}")
+        """A warning about the same line is likely to be the cause, so it comes along."""
+        line, label = self.line_of(key), f"{self._label()}: "
+        hint = next((f" ({text.removeprefix(label)})" for at, text in self.notes if at == line), "")
+        return DarknetError(f"{self.where(key)}: {message}{hint}")
 
     def note(self, message: str, line: int) -> None:
         self.notes.append((line, f"{self._label()}: {message}"))
@@ -70,15 +73,26 @@ class Section:
             raise self.error(f"{key} has no value; fill it in or remove the line", key)
         return self.entries[key].value
 
-    def choice(self, key: str, default: str, choices: Collection[str]) -> str:
+    def choice(
+        self, key: str, default: str, choices: Collection[str], *, lenient: bool = False
+    ) -> str:
+        """`lenient` is for keys where Darknet takes any other word as the default."""
         value = self.text(key, default)
-        if value not in choices:
-            raise self.error(f"{key}={quoted(value)} is unknown; use {', '.join(choices)}", key)
-        return value
+        if value in choices:
+            return value
+        problem = f"{key}={quoted(value)} is unknown"
+        if not lenient:
+            raise self.error(f"{problem}; use {', '.join(choices)}", key)
+        self.note(
+            f"{problem}, so it is {default}, as in Darknet; the nearest is "
+            f"{nearest(value, choices)}",
+            self.line_of(key),
+        )
+        return default
 
-    def integer(self, key: str, default: int, minimum: int = -INT_MAX) -> int:
+    def integer(self, key: str, default: int, minimum: int | None = None) -> int:
         value = self._integer(key, text) if (text := self.text(key, "")) else default
-        if value < minimum:
+        if minimum is not None and value < minimum:
             raise self.error(f"{key}={value} is too small; use {minimum} or more", key)
         return value
 
@@ -105,16 +119,24 @@ class Section:
                     f"{quoted(''.join(words))}, as in Darknet",
                     self.line_of(key),
                 )
-        return ["".join(words) for words in items]
+        if not all(items):
+            self.note(f"{key} has an empty item, which is 0, as in Darknet", self.line_of(key))
+        return ["".join(words) or "0" for words in items]
 
     def _integer(self, key: str, text: str) -> int:
-        if not INTEGER.fullmatch(text) or abs(float(text)) > INT_MAX:
-            raise self.error(f"{key} needs a 32-bit whole number, not {quoted(text)}", key)
-        return int(float(text))
+        return int(self._leading(key, text, INTEGER, INT_MAX, "a 32-bit whole number"))
 
     def _number(self, key: str, text: str) -> float:
-        if not NUMBER.fullmatch(text) or abs(value := float(text.rstrip("f"))) > FLOAT_MAX:
-            raise self.error(f"{key} needs a number such as 0.5, not {quoted(text)}", key)
+        return self._leading(key, text, NUMBER, FLOAT_MAX, "a number such as 0.5")
+
+    def _leading(self, key: str, text: str, form: re.Pattern[str], most: float, kind: str) -> float:
+        """Darknet deletes spaces, then reads the number that the text starts with."""
+        match = form.match("".join(text.split()))
+        problem = f"{key} needs {kind}, not {quoted(text)}"
+        if not match or abs(value := float(match[0].rstrip("f"))) > most:
+            raise self.error(problem, key)
+        if match[0] != text.rstrip(", \t"):
+            self.note(f"{problem}; it is read as {match[0]}, as in Darknet", self.line_of(key))
         return value
 
     def add(self, text: str, line: int) -> None:

@@ -72,6 +72,17 @@ class Site:
             found.append(self.layers[number])
         return found
 
+    def is_read_later(self) -> bool:
+        """Whether a later section names the layer being built as a source."""
+        index = len(self.layers)
+        return any(
+            index in (number, later.index + number)
+            for later in self.sections[index + 1 :]
+            for key in ("layers", "from")
+            if key in later
+            for number in later.integers(key)
+        )
+
     def tensor(self, *shape: int) -> Tensor:
         """A stored tensor that takes no memory until the network is allocated."""
         self.parameters += math.prod(shape)
@@ -105,6 +116,12 @@ def check_memory(section: Section, values: int, key: str | None = None) -> None:
         )
 
 
+def steps(room: int, stride: int) -> int:
+    """How many places a window has. C divides toward zero, so one that overhangs its input by
+    less than a stride still has one."""
+    return int(room / stride) + 1
+
+
 def planes(x: Tensor) -> Shape:
     """A tensor's shape without the batch, as plain numbers even while it is traced."""
     return Shape(int(x.shape[1]), int(x.shape[2]), int(x.shape[3]))
@@ -127,6 +144,7 @@ class Layer(nn.Module):
         self.input_shape = site.shape
         self.shape = site.shape
         self.flops = 0
+        self.may_be_zero = False  # whether its arrays mean something when they are all zeros
         self.strided = False  # a shortcut between sizes, which tells the forks apart
 
     def arrays(self) -> list[Array]:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from darknet_py.layers.activations import Activation
-from darknet_py.layers.base import Array, Shape, Site
+from darknet_py.layers.base import Array, Shape, Site, planes, steps
 
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # input, weight, bias
 
@@ -39,7 +39,8 @@ class Norm(nn.Module):
     def affine(self, bias: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The gain and the shift that the norm and `bias` come to at inference."""
         inner, outer = self.epsilons
-        gain = self.scale.to(dtype) / ((self.variance.to(dtype) + inner).sqrt() + outer)
+        spread = (self.variance.to(dtype) + inner).clamp(min=0)  # a negative denormal counts as 0
+        gain = self.scale.to(dtype) / (spread.sqrt() + outer)
         return gain, bias - gain * self.mean
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
@@ -101,28 +102,37 @@ class Geometry:
     xnor: bool = False
 
     @classmethod
-    def read(cls, site: Site, size: int = 1, padding: int = 0) -> "Geometry":
+    def read(
+        cls, site: Site, size: int = 1, padding: int = 0, stride: tuple[int, int] | None = None
+    ) -> "Geometry":
         section = site.section
         size = section.integer("size", size, 1)
-        stride = section.integer("stride", 1, 1)
-        padding = section.integer("padding", padding, 0)
-        padding = size // 2 if section.flag("pad") else padding
-        dilation = section.integer("dilation", 1, 1)
+        if stride is None:  # recurrent layers have no stride_x or stride_y
+            stride = (section.integer("stride", 1, 1),) * 2
+        padded = section.flag("pad")
+        padding = section.integer("padding", padding, None if padded else 0)
+        padding = size // 2 if padded else padding
+        dilation = section.integer("dilation", 1, None if size == 1 else 1)
         dilation = 1 if size == 1 else dilation
         if dilation > 1 and 2 * padding != size - 1:
             # Darknet's output size ignores dilation, and is right only in this case.
             raise section.error("dilation needs an odd size and pad=1", "dilation")
         xnor = section.flag("xnor")
-        groups = section.integer("groups", 1, 1)
+        groups = max(section.integer("groups", 1), 1)  # as make_convolutional_layer() does
         groups = 1 if xnor and site.dialect.xnor_packs_bits else groups
-        return cls(size, (stride, stride), padding, dilation, groups, xnor)
+        return cls(size, stride, padding, dilation, groups, xnor)
 
     def output(self, shape: Shape, channels: int) -> Shape:
         h, w = (
-            (side + 2 * self.padding - self.size) // stride + 1
+            steps(side + 2 * self.padding - self.size, stride)
             for side, stride in zip(shape[1:], self.stride, strict=True)
         )
         return Shape(channels, h, w)
+
+    def filled(self, x: Tensor) -> Tensor:
+        """`x`, with the zeros that im2col reads where the kernel overhangs it."""
+        bottom, right = (max(0, self.size - 2 * self.padding - side) for side in planes(x)[1:])
+        return F.pad(x, [0, right, 0, bottom]) if bottom or right else x
 
 
 class ConvBlock(nn.Module):
@@ -156,9 +166,9 @@ class ConvBlock(nn.Module):
         if self.binary:
             weight = _sign(weight) * weight.abs().mean((1, 2, 3), keepdim=True)
         if self.pads_with_minus_one:
-            x, padding = F.pad(x, [padding] * 4), 0
-        if g.xnor:
-            x = _sign(x)
+            x, padding = _sign(F.pad(g.filled(x), [padding] * 4)), 0
+        else:
+            x = g.filled(_sign(x) if g.xnor else x)
         return F.conv2d(x, weight, bias, g.stride, padding, g.dilation, g.groups)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -208,9 +218,11 @@ class Blur(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         g, channels = self.geometry, self.shape.c
         kernel = self.kernel.to(x.dtype).repeat(channels, 1, 1, 1)
-        return F.conv2d(x, kernel, None, g.stride, g.padding, 1, channels)
+        return F.conv2d(g.filled(x), kernel, None, g.stride, g.padding, 1, channels)
 
 
 def read_strides(site: Site) -> tuple[int, int]:
-    stride = site.section.integer("stride", 1, 1)
-    return site.section.integer("stride_y", stride, 1), site.section.integer("stride_x", stride, 1)
+    """As in parse_convolutional(), `stride` stands in for a stride_y or stride_x below 1."""
+    y, x = (site.section.integer(key, 0) for key in ("stride_y", "stride_x"))
+    stride = site.section.integer("stride", 1, 1 if min(y, x) < 1 else None)
+    return y if y > 0 else stride, x if x > 0 else stride

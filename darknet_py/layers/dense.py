@@ -1,7 +1,6 @@
 """Layers with learned weights: convolutions and their relatives."""
 
 import math
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -32,8 +31,8 @@ class Convolutional(Layer):
         filters = section.integer("filters", 1, 1)
         activation = read_activation(site, "logistic", IN_CONVOLUTIONS)
         stride, blur = read_strides(site), section.integer("antialiasing", 0)
-        geometry = replace(Geometry.read(site), stride=(1, 1) if blur else stride)
-        if section.flag("bin_output") and geometry.xnor and not _is_read_later(site):
+        geometry = Geometry.read(site, stride=(1, 1) if blur else stride)
+        if section.flag("bin_output") and geometry.xnor and not site.is_read_later():
             activation = linear  # calculate_binary_weights()
         self.block = ConvBlock(site, site.shape, filters, geometry, activation)
         self.block.binary |= section.flag("binary")
@@ -58,13 +57,13 @@ class Convolutional(Layer):
         if not (
             isinstance(owner, Convolutional)
             and owner.block.filters.weight.shape == mine.weight.shape
-            and bool(owner.block.filters.norm) == bool(mine.norm)
         ):
             raise self.section.error(
-                f"layer {owner.index} is not a convolution with the same filters, size, input "
-                "channels and batch_normalize, so it cannot be shared",
+                f"layer {owner.index} is not a convolution with the same filters, size and input "
+                "channels, so it cannot be shared",
                 "share_index",
             )
+        # fuse_conv_batchnorm() leaves it the owner's batch norm, whatever its own section says.
         self.block.filters = owner.block.filters
 
     def arrays(self) -> list[Array]:
@@ -80,18 +79,6 @@ class Convolutional(Layer):
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.block(x)
         return self.blur.forward(y) if self.blur else y
-
-
-def _is_read_later(site: Site) -> bool:
-    """Whether a later section names the layer being built as a source."""
-    index = len(site.layers)
-    return any(
-        index in (number, later.index + number)
-        for later in site.sections[index + 1 :]
-        for key in ("layers", "from")
-        if key in later
-        for number in later.integers(key)
-    )
 
 
 @layer("deconvolutional")
@@ -170,7 +157,7 @@ class Local(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         g = self.geometry
-        patches = F.unfold(x, g.size, 1, g.padding, g.stride)  # (N, C*k*k, positions)
+        patches = F.unfold(g.filled(x), g.size, 1, g.padding, g.stride)  # (N, C*k*k, positions)
         y = self.weight @ patches.permute(2, 1, 0)  # (positions, filters, N)
         return self.activation(y.permute(2, 1, 0).reshape(-1, *self.shape) + self.bias)
 
@@ -209,13 +196,15 @@ class Implicit(Layer):
             self.section.integer("filters", 128, 1), self.section.integer("atoms", 1, 1)
         )
         self.weight: nn.Parameter = site.parameter(*self.shape)
+        self.mean, self.spread = self.section.number("mean", 0), self.section.number("std", 0.2)
+        self.may_be_zero = self.mean == self.spread == 0
 
     def arrays(self) -> list[Array]:
         return [Array("weight", self.weight)]
 
     def initialize(self, generator: torch.Generator) -> None:
-        mean, spread = self.section.number("mean", 0), abs(self.section.number("std", 0.2))
+        mean, spread = self.mean, abs(self.spread)
         self.weight.uniform_(mean - spread, mean + spread, generator=generator)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.weight.expand(x.shape[0], -1, -1, -1)
+        return self.weight.repeat(x.shape[0], 1, 1, 1)  # a view would let callers edit it

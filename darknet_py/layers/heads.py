@@ -132,7 +132,7 @@ class Yolo(AnchorHead):
         super().__init__(site)
         self.scale_x_y = self.section.number("scale_x_y", 1)
         self.new_coords = self.entries == 5 and self.section.flag("new_coords")
-        self.nms_kind = self.section.choice("nms_kind", "default", NMS_KINDS)
+        self.nms_kind = self.section.choice("nms_kind", "default", NMS_KINDS, lenient=True)
         self.nms_beta = self.section.number("beta_nms", 0.6)
 
     def read_mask(self) -> list[int]:
@@ -170,7 +170,7 @@ class GaussianYolo(Yolo):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         shifts = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}
-        self.shift = shifts[self.section.choice("yolo_point", "center", shifts)]
+        self.shift = shifts[self.section.choice("yolo_point", "center", shifts, lenient=True)]
 
     def activate(self, rows: Tensor) -> list[Tensor]:
         x, ux, y, uy, w, uw, h, uh, objectness, classes = rows.split([1] * 9 + [self.classes], -1)

@@ -16,6 +16,13 @@ def _unequal(site: Site, key: str, first: Layer | None, second: Layer) -> SizeEr
     return site.misfit(f"cannot join {name} with layer {second.index} ({second.shape})", key)
 
 
+def _first(site: Site, sources: list[Layer]) -> Layer:
+    if len(sources) > 1:
+        message = "from takes one layer here, so the first is used, as in Darknet"
+        site.section.note(message, site.section.line_of("from"))
+    return sources[0]
+
+
 @layer("route")
 class Route(Layer):
     """Earlier layers' channels side by side, or one of `groups` slices of each."""
@@ -30,8 +37,11 @@ class Route(Layer):
         first = sources[0]
         self.input_shape = first.shape
         self.flat = False
+        following = site.sections[self.index + 1 : self.index + 2]
+        takes_vector = any(kind_of(after) in TAKE_VECTORS for after in following)
         for source in sources:
-            if source.shape.c % self.groups:
+            if source.shape.c % self.groups and (takes_vector or site.is_read_later()):
+                # Its buffer then ends in part of a channel, which shifts what is joined to it.
                 raise section.error(
                     f"groups={self.groups} does not divide the {source.shape.c} channels of "
                     f"layer {source.index}",
@@ -39,8 +49,7 @@ class Route(Layer):
                 )
             if source.shape[1:] != first.shape[1:]:
                 # Darknet then makes a shapeless vector, which only some layers accept.
-                following = site.sections[self.index + 1 : self.index + 2]
-                if not (following and kind_of(following[0]) in TAKE_VECTORS):
+                if not takes_vector:
                     raise _unequal(site, "layers", first, source)
                 self.flat = True
         if self.flat:
@@ -50,11 +59,22 @@ class Route(Layer):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         parts = list(inputs)
+        if any(planes(part).c % self.groups for part in parts):
+            return self._uneven(parts)
         if self.groups > 1:
             parts = [part.chunk(self.groups, 1)[self.group] for part in parts]
         if self.flat:
             parts = [part.flatten(1)[:, :, None, None] for part in parts]
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+    def _uneven(self, parts: list[Tensor]) -> Tensor:
+        """forward_route_layer() slices the flat buffers, also in the middle of a channel."""
+        sizes = [planes(part).size // self.groups for part in parts]
+        slices = [
+            p.flatten(1).narrow(1, self.group * n, n) for p, n in zip(parts, sizes, strict=True)
+        ]
+        shape = planes(parts[0])._replace(c=self.shape.c)
+        return _by_flat_index(torch.cat(slices, 1)[:, :, None, None], shape)
 
 
 @layer("shortcut")
@@ -64,8 +84,8 @@ class Shortcut(Layer):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         section, sources = self.section, site.earlier("from")
-        if site.dialect.strided_shortcut and len(sources) > 1:
-            raise section.error("only the alexeyab dialect adds several layers", "from")
+        if site.dialect.strided_shortcut:
+            sources = [_first(site, sources)]
         self.sources += [source.index for source in sources]
         self.activation = read_activation(site, "linear", IN_SHORTCUTS)
         self.alpha, self.beta = section.number("alpha", 1), section.number("beta", 1)
@@ -78,10 +98,14 @@ class Shortcut(Layer):
             "weights_type", "none", ("none", "per_feature", "per_layer", "per_channel")
         )
         self.normalization = section.choice(
-            "weights_normalization", "none", ("none", "relu", "avg_relu", "softmax")
+            "weights_normalization",
+            "none",
+            ("none", "relu", "avg_relu", "softmax"),
+            lenient=kind == "none",
         )
         channels = site.shape.c if kind == "per_channel" else 1
         self.weight = None if kind == "none" else site.parameter(len(self.sources), channels)
+        self.may_be_zero = self.normalization != "none"  # zeros then mean equal shares
         self.flops = site.shape.size * len(sources)
 
     def arrays(self) -> list[Array]:
@@ -154,9 +178,7 @@ class SpatialAttention(Layer):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        source, *extra = site.earlier("from")
-        if extra:
-            raise self.section.error("from takes one layer here", "from")
+        source = _first(site, site.earlier("from"))
         if site.shape != self.factor_shape(source.shape):
             raise _unequal(site, "from", None, source)
         self.sources.append(source.index)

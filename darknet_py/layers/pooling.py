@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknet_py.layers.base import Layer, Shape, Site, check_memory, layer, planes
+from darknet_py.layers.base import Layer, Shape, Site, check_memory, layer, planes, steps
 from darknet_py.layers.blocks import Blur, read_strides
 
 
@@ -22,30 +22,39 @@ class Window:
     def read(cls, site: Site) -> "Window":
         section = site.section
         size = section.integer("size", section.integer("stride", 1, 1), 1)
-        padding = section.integer("padding", size - 1, 0)
-        if padding > 2 * (size - 1):
-            raise section.error(
-                f"padding={padding} puts whole windows outside the input; use {size - 1}", "padding"
-            )
+        window = cls(size, read_strides(site), section.integer("padding", size - 1))
         c, h, w = site.shape
-        check_memory(section, c * (h + padding) * (w + padding))
-        return cls(size, read_strides(site), padding)
+        check_memory(section, c * (h + max(window.padding, 0)) * (w + max(window.padding, 0)))
+        return window
+
+    def checked(self, site: Site) -> Shape:
+        """The output, unless a window has no cell of the input and so no value."""
+        shape = site.checked(self.output(site.shape))
+        margins = self.margins(site.shape)
+        if max(margins) >= self.size or -margins[0] >= min(site.shape[1:]):
+            raise site.section.error(
+                f"padding={self.padding} puts whole windows outside the input; use {self.size - 1}",
+                "padding",
+            )
+        return shape
 
     def output(self, shape: Shape) -> Shape:
         h, w = (
-            (side + self.padding - self.size) // stride + 1
+            steps(side + self.padding - self.size, stride)
             for side, stride in zip(shape[1:], self.stride, strict=True)
         )
         return Shape(shape.c, h, w)
 
     def margins(self, shape: Shape) -> list[int]:
         """How far the windows reach past the left, right, top and bottom edges."""
-        before, out = self.padding // 2, self.output(shape)
+        before, out = int(self.padding / 2), self.output(shape)
         bottom, right = (
-            max(0, (count - 1) * stride + self.size - before - side)
+            (count - 1) * stride + self.size - before - side
             for side, count, stride in zip(shape[1:], out[1:], self.stride, strict=True)
         )
-        return [before, right, before, bottom]
+        if self.padding < 0:  # it crops
+            return [before, right, before, bottom]
+        return [before, max(right, 0), before, max(bottom, 0)]
 
 
 @layer("maxpool")
@@ -57,11 +66,12 @@ class MaxPool(Layer):
         section = self.section
         window, blur = Window.read(site), section.integer("antialiasing", 0)
         self.window = replace(window, stride=(1, 1)) if blur else window
-        channels = section.integer("out_channels", 1, 1)
-        self.depth = channels if section.flag("maxpool_depth") else 0
+        by_depth = section.flag("maxpool_depth")
+        channels = section.integer("out_channels", 1, 1 if by_depth else None)
+        self.depth = channels if by_depth else 0
         if self.depth > site.shape.c:
             raise section.error(f"out_channels is more than its {site.shape.c} input channels")
-        pooled = site.shape._replace(c=self.depth) if self.depth else self.window.output(site.shape)
+        pooled = site.shape._replace(c=self.depth) if self.depth else self.window.checked(site)
         self.zero_nonmax = section.flag("maxpool_zero_nonmax")
         if self.zero_nonmax and pooled != site.shape:
             raise section.error("maxpool_zero_nonmax needs an output as large as the input")
@@ -84,7 +94,7 @@ class MaxPool(Layer):
     def _over_windows(self, x: Tensor) -> Tensor:
         size, stride = self.window.size, self.window.stride
         margins = self.window.margins(planes(x))
-        if max(margins) == margins[0] <= size // 2:
+        if max(margins) == margins[0] <= size // 2 and self.window.padding >= 0:
             return F.max_pool2d(x, size, stride, margins[0])
         # Repeating the edge gives the same maximum as -FLT_MAX, and survives quantisation.
         return F.max_pool2d(F.pad(x, margins, "replicate"), size, stride)
@@ -97,7 +107,7 @@ class LocalAvgPool(Layer):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.window = Window.read(site)
-        self.shape = self.window.output(site.shape)
+        self.shape = self.window.checked(site)
         self.flops = self.window.size**2 * self.shape.size
 
     def forward(self, x: Tensor) -> Tensor:

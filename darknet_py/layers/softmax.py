@@ -21,8 +21,8 @@ class Softmax(Layer):
         self.spatial = section.flag("spatial") and not self.tree
         if size % self.groups:
             raise section.error(f"groups={self.groups} does not divide its {size} inputs", "groups")
-        if self.temperature <= 0:
-            raise section.error("temperature must be above 0", "temperature")
+        if self.temperature == 0:
+            raise section.error("temperature must not be 0", "temperature")
         if not self.spatial:
             self.shape = Shape(size)
 

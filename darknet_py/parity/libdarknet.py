@@ -84,7 +84,10 @@ class Library:
             outputs = {int(path.stem): np.load(path) for path in folder.glob("[0-9]*.npy")}
         for index, output in outputs.items():
             layer = net.layers[index]
-            if getattr(layer, "blur", None):  # the blur overwrites the start of a larger buffer
+            # A blur overwrites the start of a larger buffer; uneven groups leave part of a channel.
+            if getattr(layer, "blur", None) or (
+                layer.kind == "route" and "groups" in layer.section
+            ):
                 output = output[: layer.shape.size]
             outputs[index] = (
                 output.reshape(layer.shape) if output.size == layer.shape.size else output
