@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from io import BufferedIOBase
-from itertools import takewhile
 
 from darknet_py import dialect as dialects
 from darknet_py import fitting, storage
@@ -37,7 +36,14 @@ def outline(
 
     decided = dialects.from_words(config)
     likely = dialects.from_words(config, training=True)
-    net = build(*decided or likely or dialects.from_header(file.headers[0] if file else None))
+    guess, reason = decided or likely or dialects.from_header(file.headers[0] if file else None)
+    try:
+        net = build(guess, reason)
+    except DarknetError:
+        if not decided:
+            with suppress(DarknetError):
+                return build(dialects.other(guess), "only it can run this cfg")
+        raise
     if strided := next((layer for layer in net.layers if layer.strided), None):
         if decided and not net.dialect.strided_shortcut:
             shapes = " and ".join(str(net.layers[i].shape) for i in strided.sources)
@@ -94,7 +100,8 @@ def _contents(net: Darknet, file: WeightsFile, backbone: bool) -> list[Layer]:
         count, net.header = found
         return list(net.layers)[:count]
     error = fitting.mismatch(net, file)
-    if hint := next((note for note in net.config.notes() if "ignore" in note[1]), None):
+    hints = (note for note in net.config.notes() if "ignore" in note[1] or "read as" in note[1])
+    if hint := next(hints, None):
         raise DarknetError(f"{error} (see also line {hint[0]}: {hint[1]})")
     raise error
 
@@ -113,18 +120,6 @@ def _fill(net: Darknet, saved: list[Layer], stream: BufferedIOBase, name: str, s
             stream.seek(position)
             storage.read_layer(net, net.layers[index], stream, name)
         position += 4 * size
-    _note_blank_tail([layer for layer in net.layers if layer.index in usable])
-
-
-def _note_blank_tail(loaded: list[Layer]) -> None:
-    """Downloaders reserve a file's whole size first, so a cut one can end in zeros."""
-    weighted = [layer for layer in reversed(loaded) if storage.stored(layer)]
-    blank = list(takewhile(lambda layer: not any(a.values.any() for a in layer.arrays()), weighted))
-    if blank:
-        section = blank[-1].section
-        section.note(
-            "the weights are all zero from here on; is the download complete?", section.line
-        )
 
 
 def _has_unstored(layer: Layer) -> bool:

@@ -111,11 +111,9 @@ def test_an_unknown_key_warns_with_the_nearest(check):
     ],
     ids=["old", "short for its version", "long for its version"],
 )
-def test_headers(header, check, pair, tmp_path):
+def test_headers(header, check, pair):
     data = header + pair[1].read_bytes()[20:]
     check(weights=data)
-    Darknet.load(pair[0], data).save(tmp_path / "copy")
-    assert (tmp_path / "copy").read_bytes() == data
 
 
 def test_a_version_above_1000_transposes_connected(tmp_path):
@@ -125,7 +123,7 @@ def test_a_version_above_1000_transposes_connected(tmp_path):
     old = struct.pack("<4i", 1001, 0, 0, 0) + data[20:-80] + matrix.T.tobytes()
     np.testing.assert_allclose(*(Classifier(cfg, w)(picture()).output for w in (old, data)))
     Darknet.load(cfg, old).save(tmp_path / "copy")
-    assert (tmp_path / "copy").read_bytes() == old
+    assert (tmp_path / "copy").read_bytes() == data
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
@@ -189,9 +187,9 @@ def test_black_on_transparent_shows_as_on_white(suffix, qr):
     same(qr("a" + suffix), expected)
 
 
-def test_a_download_that_ends_in_zeros_warns(pair):
+def test_a_download_that_ends_in_zeros_is_refused(pair):
     data = pair[1].read_bytes()
-    with pytest.warns(DarknetWarning, match="layer 4 .* all zero"):
+    with pytest.raises(DarknetError, match="layer 4 .* all zeros"):
         Detector(pair[0], data[:2000].ljust(len(data), b"\0"))
 
 
@@ -281,7 +279,7 @@ IMPOSTORS = archives() | {
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
     "empty": b"",
     "picture": QR_PICTURE.read_bytes(),
-    "UTF-16": DETECTOR.encode("utf-16"),
+    "UTF-32": DETECTOR.encode("utf-32"),
 }
 
 

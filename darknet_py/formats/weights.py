@@ -2,7 +2,7 @@
 
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BufferedIOBase
 
 from darknet_py.errors import DarknetError
@@ -28,6 +28,14 @@ class Header:
         """Whether connected matrices are stored [inputs][outputs]."""
         return self.major > 1000 or self.minor > 1000
 
+    def portable(self, modern: "Header") -> "Header":
+        """The header to write. Readers take the counter's width from the version. From version
+        1000 on they disagree about it and OpenCV refuses the file, so `modern` stands in."""
+        wide = 10 * self.major + self.minor >= 2
+        if max(self.major, self.minor) >= 1000 or (not wide and self.seen >= 1 << 32):
+            return replace(modern, seen=self.seen)
+        return replace(self, size=20 if wide else 16)
+
     def to_bytes(self) -> bytes:
         return LAYOUTS[self.size].pack(self.major, self.minor, self.revision, self.seen)
 
@@ -50,7 +58,7 @@ class WeightsFile:
                 "copy or download it again"
             )
         major, minor, revision = struct.unpack_from("<iii", head)
-        if not all(0 <= part < 1 << 16 for part in (major, minor, revision)):
+        if not all(0 <= part < 1 << 16 for part in (major, minor)):  # nothing reads the revision
             kind = "text" if head.isascii() else "some other kind of file"
             raise DarknetError(
                 f"{source.name}: is {kind}, not {WEIGHTS} (no version header); check the path"
