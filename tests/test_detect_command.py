@@ -62,7 +62,10 @@ def test_help_imports_neither_torch_nor_cv2():
 def test_by_default_it_prints_a_table_and_saves_a_picture(dpy):
     done = dpy("detect", QR_PICTURE, *QR, "--device", "cpu")
     assert done.out.count("qr code") == 3
-    assert done.err == "qr 320x320: dialect alexeyab, resize stretch, engine openvino (cpu, fp32)\n"
+    assert done.err == (
+        "qr 320x320: dialect alexeyab, resize stretch, engine openvino (cpu, fp32), "
+        "names qr.names\n"
+    )
     saved = cv2.imread(done.out.split()[-1])
     assert saved.shape == (576, 768, 3) and (saved != cv2.imread(str(QR_PICTURE))).any()
 

@@ -35,7 +35,8 @@ def run(args: shared.Args) -> None:
     files = zoo.resolve(args.model, args.cfg, args.weights, args.dialect)
     from darknet_py.engines import onnx_export
     from darknet_py.engines.graph import describe
-    from darknet_py.inference.names import class_names
+    from darknet_py.formats.source import Source
+    from darknet_py.inference.names import named_in, names_and_file
     from darknet_py.network import Darknet
 
     net = Darknet.load(files.cfg, files.weights, files.dialect, args.size)
@@ -45,8 +46,10 @@ def run(args: shared.Args) -> None:
         )
     spec = describe(net)
     resize = spec.resize_for(args.resize)
-    names = class_names(args.names or files.names, net.config, spec.classes)
-    tell(f"{net.config.source.name}: dialect {spec.dialect}, resize {resize}")
+    names, names_file = names_and_file(
+        args.names or files.names, net.config, spec.classes, Source.of(files.weights)
+    )
+    tell(f"{net.config.source.name}: dialect {spec.dialect}, resize {resize}{named_in(names_file)}")
     if args.with_nms:
         module: onnx_export.Plain = onnx_export.WithNms(
             net, args.threshold, args.nms, args.max_boxes

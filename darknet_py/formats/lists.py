@@ -5,15 +5,48 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknet_py import limits
-from darknet_py.errors import DarknetError, quoted
+from darknet_py.errors import DarknetError, first_line, quoted
 from darknet_py.files import locate
 from darknet_py.formats.source import FileLike, Source
+
+YAML_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read_names(file: FileLike) -> list[str]:
     """Class names. A blank line before the last name counts as a class, as in Darknet."""
-    lines = Source.of(file, "names").lines("a list of names", limits.LIST_BYTES)
+    source = Source.of(file, "names")
+    lines = source.lines("a list of names", limits.LIST_BYTES)
+    text = "\n".join(lines)
+    if source.name.lower().endswith(YAML_SUFFIXES) or re.search(r"(?m)^names *:(\s|$)", text):
+        return _yaml_names(source.name, text)
+    if re.search(r"(?m)^\s*names\s*=", text):
+        raise DarknetError(
+            f"{source.name}: is a .data file, not a list of names; give the file after its names="
+        )
     return [line.strip() for line in lines]
+
+
+def _yaml_names(name: str, text: str) -> list[str]:
+    """A list, or a mapping from class numbers, alone or under `names` as in a data.yaml."""
+    import yaml
+
+    try:  # this loader makes only strings, so classes such as 'no' and '007' keep their names
+        names = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{name}:{mark.line + 1}" if mark else name
+        cause = getattr(error, "problem", None) or first_line(error)
+        raise DarknetError(f"{where}: is not valid YAML ({cause}); correct it") from error
+    if isinstance(names, dict):
+        names = names.get("names", names)
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not (isinstance(names, list) and all(isinstance(item, str) for item in names)):
+        raise DarknetError(
+            f"{name}: is YAML without a list of names, or a mapping from 0, 1, 2 and so on; put "
+            "one under 'names:', or give a file with one name to a line"
+        )
+    return names
 
 
 def read_paths(file: FileLike, *folders: Path) -> list[str]:

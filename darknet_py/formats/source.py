@@ -16,6 +16,7 @@ WEIGHTS = "Darknet weights"
 SWAPPED = "give the cfg first and the weights second"
 AGAIN = "download the file again from its direct address"
 OTHER = "give the Darknet file"
+UTF16 = re.compile(rb"\xff\xfe(?!\0\0)|\xfe\xff")  # its BOM, which Windows always writes
 
 # What people hand over by mistake: its first bytes, what it is, and the next step.
 SIGNATURES = [
@@ -29,7 +30,9 @@ SIGNATURES = [
     (rb"\x89HDF", "an HDF5 (Keras) file", OTHER),
     (rb"\x08[\x03-\x10]\x12", "an ONNX model", OTHER),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a", "a picture", "check the order of the arguments"),
-    (rb"\xff\xfe|\xfe\xff", "UTF-16 text", "save it as UTF-8"),
+    (rb"\xff\xfe\0\0|\0\0\xfe\xff", "UTF-32 text", "save it as UTF-8"),
+    (rb"\xff\xfe|\xfe\xff", "UTF-16 text", OTHER),
+    (rb"([^\0]\0){3}|(\0[^\0]){3}", "UTF-16 text without a BOM", "save it as UTF-8"),
     (rb"(?s)(..\0\0){3}", WEIGHTS, SWAPPED),
     (rb"(?i)(\xef\xbb\xbf)?([^\0]*[\r\n])?[ \t]*\[ *net(work)? *\]", CFG, SWAPPED),
 ]
@@ -83,8 +86,10 @@ class Source:
         """The lines of a text file, without their ends or the blank ones that close it."""
         with self.open() as stream:
             data = stream.read(4096)
-            if data or wanted == CFG:
-                self.check(data, wanted)
+            encoding = "utf-16" if UTF16.match(data) else "utf-8-sig"
+            head = data.decode(encoding, "replace").encode() if encoding == "utf-16" else data
+            if head or wanted == CFG:
+                self.check(head, wanted)
             # In pieces, since a pipe has no size and read(limit) would reserve all of it.
             while len(data) <= limit and (piece := stream.read(len(data) // 4 + 4096)):
                 data += piece
@@ -94,10 +99,11 @@ class Source:
                 "check that it is the right file"
             )
         try:
-            text = data.decode("utf-8-sig", errors)
+            text = data.decode(encoding, errors)
         except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise DarknetError(f"{self.name}:{line}: is not UTF-8; save it as UTF-8") from error
+            line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+            kind = encoding.removesuffix("-sig").upper()
+            raise DarknetError(f"{self.name}:{line}: is not {kind}; save it as UTF-8") from error
         text = text.rstrip()
         # Not splitlines(), which also breaks a comment at a form feed or U+2028.
         return re.split(r"\r*\n|\r", text) if text else []

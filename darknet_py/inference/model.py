@@ -15,7 +15,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import FileLike, Source
-from darknet_py.inference.names import class_names
+from darknet_py.inference.names import named_in, names_and_file
 from darknet_py.inference.pipeline import chunks, ordered_map
 from darknet_py.media.images import Image
 from darknet_py.media.opencv import cv2
@@ -69,7 +69,7 @@ class Model:
         self.weights = Source.of(files.weights, "weights")
         opened = open_engine(config, self.weights, options)
         config.report(opened.spec.notes)
-        self._adopt(opened, config, files.names if names is None else names, options)
+        self._adopt(opened, config, files.names if names is None else names, options, self.weights)
 
     @classmethod
     def on_engine(
@@ -86,6 +86,7 @@ class Model:
         config: Config,
         names: FileLike | Sequence[str] | None,
         options: Options,
+        weights: Source | None = None,
     ) -> None:
         spec, cfg = engine.spec, config.source.name
         if spec.is_detector and not self.is_detector:
@@ -101,14 +102,14 @@ class Model:
             )
         self.engine, self.config, self.options, self.spec = engine, config, options, spec
         self.resize = spec.resize_for(options.resize)
-        self.names = class_names(names, config, spec.classes)
+        self.names, self.names_file = names_and_file(names, config, spec.classes, weights)
 
     def describe(self) -> str:
         spec, engine = self.spec, self.engine
         return (
             f"{Path(self.config.source.name).stem} {spec.width}x{spec.height}: dialect "
             f"{spec.dialect}, resize {self.resize}, engine {engine.name} "
-            f"({engine.device}, {self.options.precision})"
+            f"({engine.device}, {self.options.precision}){named_in(self.names_file)}"
         )
 
     def __repr__(self) -> str:
