@@ -10,7 +10,7 @@ from darknet_py.formats.weights import Header
 
 @dataclass(frozen=True)
 class Dialect:
-    """The defaults are AlexeyAB's, which hank-ai's fork follows too."""
+    """The defaults are AlexeyAB's. `fork` says whose cfg words and layers it has."""
 
     name: str = "alexeyab"
     fork: str = "alexeyab"
@@ -36,6 +36,9 @@ class Dialect:
     crnn_keys: tuple[str, str] = ("hidden", "output")
     crnn_padding: int = 0
 
+    stretch: str = "stretch"  # the resize mode that does its stretching
+    obeys_letter_box: bool = True
+    obeys_nms_kind: bool = True  # otherwise the overlap is plain IoU
     detector_resize: str = "stretch"
     classifier_resize: str = "crop"
     test_threshold: float = 0.25
@@ -90,7 +93,15 @@ PJREDDIE = Dialect(
 )
 # pjreddie's normalize_cpu() differs from its GPU kernel, on which the weights were trained.
 PJREDDIE_CPU = replace(PJREDDIE, name="pjreddie-cpu", epsilon_inner=0.0, epsilon_outer=1e-6)
-DIALECTS = {dialect.name: dialect for dialect in (ALEXEYAB, PJREDDIE, PJREDDIE_CPU)}
+# hank-ai's Darknet::predict(), which its own programs call. It passes INTER_NEAREST to cv::resize
+# in the place of a scale factor, so the default, INTER_LINEAR, applies.
+HANK_AI = Dialect("hank-ai", stretch="opencv", obeys_letter_box=False, obeys_nms_kind=False)
+DIALECTS = {dialect.name: dialect for dialect in (ALEXEYAB, HANK_AI, PJREDDIE, PJREDDIE_CPU)}
+# Its older commands do not go through predict(): see detector.cpp and detector_map.cpp.
+HANK_AI_COMMANDS = {
+    "map": replace(HANK_AI, stretch="opencv-exact", obeys_nms_kind=True),
+    **dict.fromkeys(("detect", "test", "valid"), Dialect(HANK_AI.name)),
+}
 
 ALIASES = {
     "network": "net",
@@ -180,6 +191,11 @@ def named(name: str) -> Dialect:
     if name not in DIALECTS:
         raise DarknetError(f"dialect {name!r} is unknown; use auto, {', '.join(DIALECTS)}")
     return DIALECTS[name]
+
+
+def in_command(name: str, command: str) -> str | Dialect:
+    """The dialect as one of Darknet's own commands runs it."""
+    return HANK_AI_COMMANDS.get(command, name) if name == HANK_AI.name else name
 
 
 def in_opencv(dialect: Dialect) -> Dialect:

@@ -12,7 +12,7 @@ from darknet_py.files import StrPath
 
 CHOICES = {
     "dialect": ("auto", *DIALECTS),
-    "resize": ("auto", "stretch", "letterbox", "crop"),
+    "resize": ("auto", "stretch", "letterbox", "crop", "opencv", "opencv-exact"),
     "engine": ("auto", "torch", "openvino"),
     "precision": ("fp32", "bf16", "fp16", "int8"),
 }

@@ -36,9 +36,10 @@ class Spec:
     stateful: bool
     flops: int
     notes: Sequence[Note]
+    stretch: str = "stretch"  # the mode that stretches, in this dialect
 
     def resize_for(self, asked: str) -> str:
-        return self.resize if asked == "auto" else asked
+        return {"auto": self.resize, "stretch": self.stretch}.get(asked, asked)
 
 
 class Lane:

@@ -13,7 +13,7 @@ from darknet_py.network import Darknet
 
 def describe(net: Darknet) -> Spec:
     heads, dialect = net.heads, net.dialect
-    letterbox = net.config.net.flag("letter_box")
+    letterbox = net.config.net.flag("letter_box") and dialect.obeys_letter_box
     if any(head.only_stretches for head in heads):
         resize = "stretch"
     elif letterbox:
@@ -25,10 +25,11 @@ def describe(net: Darknet) -> Spec:
         channels=net.input_shape.c,
         dialect=dialect.name,
         dialect_reason=net.dialect_reason,
-        resize=resize,
+        resize=dialect.stretch if resize == "stretch" else resize,
+        stretch=dialect.stretch,
         is_detector=bool(heads),
         classes=max((head.classes for head in heads), default=net.last.shape.size),
-        nms_kind=heads[-1].nms_kind if heads else Head.nms_kind,
+        nms_kind=heads[-1].nms_kind if heads and dialect.obeys_nms_kind else Head.nms_kind,
         nms_beta=heads[-1].nms_beta if heads else Head.nms_beta,
         stateful=any(layer.stateful for layer in net.layers),
         flops=sum(layer.flops for layer in net.layers),

@@ -19,6 +19,7 @@ from darknet_py.errors import DarknetError, first_line
 from darknet_py.files import StrPath, write_bytes
 from darknet_py.inference import boxes as geometry
 from darknet_py.inference.nms import exponent
+from darknet_py.inference.resize import OPENCV_MODES
 from darknet_py.network import Darknet
 from darknet_py.parity.measure import SCORE_SCALE, agree, jittered, worst_error
 from darknet_py.parity.seeded import seeded_input
@@ -59,7 +60,8 @@ class WithNms(Plain):
     def __init__(self, net: Darknet, threshold: float, nms: float, limit: int) -> None:
         super().__init__(net)
         self.threshold, self.nms, self.limit = threshold, nms, limit
-        self.beta = exponent(net.heads[-1].nms_kind, net.heads[-1].nms_beta)
+        spec = describe(net)
+        self.beta = exponent(spec.nms_kind, spec.nms_beta)
         self.names = ["boxes", "scores", "classes", "count"]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -178,14 +180,18 @@ def _strip(graph: onnx.GraphProto) -> None:
 
 
 def _metadata(spec: Spec, module: Plain, names: Sequence[str], resize: str) -> dict[str, str]:
+    mode = spec.resize_for(resize)
+    by_opencv = OPENCV_MODES.get(mode)
     preprocessing = {
         "layout": "NCHW",
         "colour": "RGB" if spec.channels == 3 else "grey" if spec.channels == 1 else None,
         "scale": 1 / 255,
         "width": spec.width,
         "height": spec.height,
-        "resize": spec.resize_for(resize),
-        "interpolation": "bilinear, corners aligned",
+        "resize": "stretch" if by_opencv else mode,
+        "interpolation": f"cv2.resize on bytes, {by_opencv}"
+        if by_opencv
+        else "bilinear, corners aligned",
         "letterbox_value": 0.5,
     }
     facts = {

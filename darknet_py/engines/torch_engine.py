@@ -153,6 +153,7 @@ class DeviceLane(Lane):
 
     def fill(self, images: Sequence[Image], mode: str) -> None:
         _, height, width, channels = self.input.shape
+        images = [resize.by_opencv(image, (width, height), mode) for image in images]
         start = 0
         for (h, w), alike in groupby(images, lambda image: image.shape[:2]):
             if (h, w, mode) not in self._plans:

@@ -1,4 +1,7 @@
-"""Darknet's resize_image(): bilinear with aligned corners, which cv2.resize is not."""
+"""Darknet's resize_image(): bilinear with aligned corners, which cv2.resize is not.
+
+hank-ai's fork stretches with cv2.resize itself, which the `OPENCV_MODES` do.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +16,7 @@ from darknet_py.media.opencv import IS_OPENCV_5, cv2
 CANVAS = 0.5
 WARP_LIMIT = 14  # source pixels for each target pixel
 STRIP = 48  # rows at a time, so that the temporaries stay in the CPU's cache
+OPENCV_MODES = {"opencv": "INTER_LINEAR", "opencv-exact": "INTER_LINEAR_EXACT"}
 Size = tuple[int, int]  # width, height
 
 
@@ -108,10 +112,19 @@ def _take(array: np.ndarray, index: np.ndarray, axis: int) -> np.ndarray:
     return array.take(index, axis, mode="clip")  # the mode without a bounds check
 
 
+def by_opencv(image: Image, size: Size, mode: str) -> Image:
+    """The picture at `size` if OpenCV does this mode's work, which leaves `plan` only a copy.
+    Its fixed-point rounding is part of the result, so it runs on the host for every device."""
+    if mode not in OPENCV_MODES:
+        return image
+    flag = getattr(cv2, OPENCV_MODES[mode])
+    return np.asarray(cv2.resize(image, size, interpolation=flag), np.uint8)
+
+
 def fit(image: Image, target: np.ndarray, mode: str) -> None:
     """Fill `target`, a float32 (H, W, C) array, with a BGR picture as RGB in [0, 1]."""
     height, width, channels = target.shape
-    pixels = np.ascontiguousarray(with_channels(image, channels))
+    pixels = np.ascontiguousarray(with_channels(by_opencv(image, (width, height), mode), channels))
     how = plan((pixels.shape[1], pixels.shape[0]), (width, height), channels, mode)
     window = target[how.window]
     if window.shape != target.shape:
