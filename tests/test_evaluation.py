@@ -11,9 +11,11 @@ from support import QR, QR_PICTURE, SHARED, needs_shared, shared_pair, write_pic
 
 from darknet_py import Detections, Detector
 from darknet_py.engines.runtime import core
+from darknet_py.evaluation.coco import Numbering
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.evaluation.report import Definition
 from darknet_py.evaluation.scoring import evaluate_images, match, summarize
+from darknet_py.files import bundled
 from darknet_py.media.sources import image_files
 from tools.make_qr_scenes import write_scenes
 
@@ -102,6 +104,59 @@ def test_coco_metrics_and_results(dpy, qr):
     assert (first["image_id"], first["category_id"]) == (9, 5)
     Path("truth.json").write_text("[]")
     dpy("eval", ".", *QR, "--coco", "truth.json").refused("not a COCO")
+
+
+def coco_results(dpy, pair, names, categories):
+    """The outcome, and the category that each class's detections were given."""
+    pytest.importorskip("faster_coco_eval", reason="needs the coco extra")
+    image = write_picture(Path("set/a.png"))
+    truth = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 64, "height": 48}],
+        "categories": [{"id": i, "name": name} for i, name in enumerate(categories, 1)],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9]}],
+    }
+    Path("truth.json").write_text(json.dumps(truth))
+    if names:
+        Path("net.names").write_text("\n".join(names))
+    model = "--cfg", pair[0], "--weights", pair[1], "--engine", "torch"
+    done = dpy("eval", "set", *model, "--coco", "truth.json", "--coco-results", "found.json")
+    if done.status:
+        return done, None
+    found = Detector(*pair, engine="torch")(image, threshold=0.001)
+    given = [row["category_id"] for row in json.loads(Path("found.json").read_text())]
+    return done, dict(zip(found.class_id.tolist(), given, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("names", "categories"),
+    [
+        (["tvmonitor", "sofa"], ["couch", "TV"]),
+        (["pottedplant", "Aeroplane"], ["airplane", "potted plant"]),
+        (["dining_table", "motorcycle"], ["motorbike", "diningtable"]),
+        (["Sofa", "couch"], ["couch", "sofa"]),
+    ],
+)
+def test_coco_categories_match_by_name(names, categories, dpy, pair):
+    assert coco_results(dpy, pair, names, categories)[1] == {0: 2, 1: 1}
+
+
+@pytest.mark.parametrize(
+    ("names", "categories", "words"),
+    [
+        (["cat", "dog"], ["puppy", "cat"], ["model's 'dog',", "its 'puppy';"]),
+        (None, ["dog", "cat"], ["'0', '1'", "'dog', 'cat'"]),
+        (["cat", "dog"], ["Cat", "CAT", "dog"], ["several categories for 'cat'"]),
+    ],
+)
+def test_coco_categories_are_never_matched_by_order(names, categories, words, dpy, pair):
+    coco_results(dpy, pair, names, categories)[0].refused("truth.json", *words)
+
+
+def test_coco_results_follow_the_names_without_annotations():
+    names = sorted(bundled("coco.names").read_text().splitlines())
+    ids = dict(zip(names, Numbering.for_names(names).categories, strict=True))
+    assert (ids["person"], ids["aeroplane"], ids["zebra"]) == (1, 5, 24)
+    assert list(Numbering.for_names(["car", "person"]).categories) == [1, 2]
 
 
 def test_anchors_find_the_clusters(dpy, pair, tmp_path):

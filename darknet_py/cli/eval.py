@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from darknet_py import charts
 from darknet_py.cli import shared
 from darknet_py.console import table
+from darknet_py.dialect import in_command
 from darknet_py.errors import UsageError
 from darknet_py.files import protect, write_bytes
 
@@ -55,7 +56,7 @@ def run(args: shared.Args) -> None:
         protect(args.plot, *images)
     if data and not args.names and (names := data.names()):
         args.names = str(names)
-    detector = shared.open_model(Detector, args)
+    detector = shared.open_model(Detector, args, dialect=in_command(args.dialect, "map"))
     if data:
         data.check_classes(len(detector.names))
     if args.coco or args.coco_results:
@@ -75,7 +76,7 @@ def _coco(args: shared.Args, detector: "Detector", images: Sequence[str]) -> Non
     from darknet_py.inference.detector import Request
 
     truth = coco.Annotations(args.coco, detector.names) if args.coco else None
-    numbering = truth.numbering if truth else coco.Numbering.standard(len(detector.names))
+    numbering = truth.numbering if truth else coco.Numbering.for_names(detector.names)
     for image in images:  # a picture that the annotations lack should fail before the long part
         numbering.image_id(image)
     results = numbering.results(detect_all(detector, images, Request(coco.FLOOR, args.nms)))
