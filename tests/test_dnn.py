@@ -118,3 +118,37 @@ def test_an_unedited_script_runs_after_install():
         "print(len(model.detect(cv2.imread(sys.argv[3]), 0.5, 0.4)[2]))\n"
     )
     assert python("-m", "darknet_py.dnn", "old.py", QR_CFG, QR_WEIGHTS, QR_PICTURE).stdout == "3\n"
+
+
+def test_the_net_is_an_opencv_net_with_its_types_and_counts(pair, tmp_path):
+    """The values are OpenCV 4.14's for these cfgs."""
+    net, shape = dnn.readNet(*pair), (2, 3, 64, 32)
+    assert isinstance(net, cv2.dnn.Net) and isinstance(net, dnn.Net | cv2.dnn_Net)
+    types = "BatchNorm Convolution Eltwise Permute Pooling ReLU Region __NetInputLayer__"
+    assert net.getLayerTypes() == tuple(types.split())
+    assert net.getLayersCount("Convolution") == 3
+    assert net.getFLOPS(shape) == net.getFLOPS(netInputShapes=[shape]) == 1952000
+    assert net.getFLOPS(1, shape) == net.getFLOPS(layerId=1, netInputShape=shape) == 450560
+    assert dnn.readNet(*save_pair(tmp_path, CLASSIFIER)).getFLOPS(shape) == 966832
+    with pytest.raises(cv2.error, match="shaped"):
+        net.getFLOPS((3, 32, 32))
+
+
+def test_inputs_can_be_named(pair):
+    net = dnn.readNet(*pair)
+    net.setInput(blob(picture()), "data")
+    expected = net.forward()
+    net.setInputsNames(["frame"])
+    net.setInput(blob(picture()), "frame")
+    assert np.array_equal(net.forward(), expected)
+    assert net.getLayer(0).outputNameToIndex("frame") == 0
+    with pytest.raises(cv2.error, match="no input 'data'"):
+        net.setInput(blob(picture()), "data")
+
+
+def test_opencv_4s_constants():
+    assert (dnn.DNN_BACKEND_HALIDE, dnn.DNN_LAYOUT_NCHW, dnn.DNN_LAYOUT_PLANAR) == (1, 2, 6)
+    Path("old.py").write_text(
+        "import cv2\nprint(cv2.dnn.DNN_BACKEND_HALIDE, cv2.dnn.DNN_LAYOUT_NHWC)"
+    )
+    assert python("-m", "darknet_py.dnn", "old.py").stdout == "1 4\n"

@@ -18,16 +18,21 @@ __all__ = [
     "readNet",
     "readNetFromDarknet",
 ]
+# What OpenCV 5 dropped or renamed, with OpenCV 4's values.
+LAYOUTS = "UNKNOWN ND NCHW NCDHW NHWC NDHWC PLANAR".split()
+CONSTANTS = {"DNN_BACKEND_HALIDE": 1} | {f"DNN_LAYOUT_{name}": i for i, name in enumerate(LAYOUTS)}
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    return getattr(cv2.dnn, name)
+    return CONSTANTS[name] if name in CONSTANTS else getattr(cv2.dnn, name)
 
 
 def install() -> None:
-    """Put these readers and models on `cv2` itself, for programs that cannot be edited."""
+    """Put these names on `cv2` itself, for programs that cannot be edited."""
+    for name, value in CONSTANTS.items():
+        setattr(cv2.dnn, name, value)
     for function in (readNet, readNetFromDarknet):
         setattr(cv2.dnn, function.__name__, function)
     for model in (ClassificationModel, DetectionModel):

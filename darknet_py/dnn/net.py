@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknet_py import dialect as dialects
-from darknet_py.dnn.outline import outline, with_defaults
+from darknet_py.dnn.outline import flops, outline, with_defaults
 from darknet_py.engines import cache
 from darknet_py.engines.base import Engine
 from darknet_py.engines.choose import open_engine, pick_device
@@ -25,6 +25,8 @@ from darknet_py.options import Options
 
 _opencv_read_net = cv2.dnn.readNet  # before install() replaces it
 GPU_TARGETS = {cv2.dnn.DNN_TARGET_CUDA: "fp32", cv2.dnn.DNN_TARGET_CUDA_FP16: "fp16"}
+INPUT_TYPE = "__NetInputLayer__"
+FLOPS_KEYWORDS = ("layerId", "netInputShape", "netInputShapes")
 ENGINES_KEPT = 4  # each input shape has its own
 
 
@@ -43,9 +45,10 @@ def as_opencv_error() -> Iterator[None]:
 class LayerInfo(NamedTuple):
     name: str
     type: str
+    outputs: tuple[str, ...] = ()  # only the input layer names them
 
     def outputNameToIndex(self, name: str) -> int:
-        return 0 if (self.name, name) == ("_input", "data") else -1
+        return self.outputs.index(name) if name in self.outputs else -1
 
 
 def _source(given: Any, kind: str) -> Source:
@@ -74,6 +77,12 @@ class Net:
         self._engine = lru_cache(ENGINES_KEPT)(self._open)
         self._blob: np.ndarray | None = None
         self._seconds = 0.0
+        self._input_names: tuple[str, ...] = ("data",)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What `isinstance` asks. A real subclass of OpenCV's type crashes when it is freed."""
+        return cv2.dnn.Net
 
     def _inspect(self) -> cache.Entry:
         from darknet_py.loading import load
@@ -104,7 +113,28 @@ class Net:
         number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
         if not 0 <= number <= len(self._layers):
             raise DnnError(f"the network has no layer {layerId!r}")
-        return self._layers[number - 1] if number else LayerInfo("_input", "")
+        return self._layers[number - 1] if number else LayerInfo("_input", "", self._input_names)
+
+    def getLayerTypes(self) -> tuple[str, ...]:
+        return tuple(sorted({INPUT_TYPE, *(layer.type for layer in self._layers)}))
+
+    def getLayersCount(self, layerType: str) -> int:
+        return [INPUT_TYPE, *(layer.type for layer in self._layers)].count(layerType)
+
+    def getFLOPS(self, *args: Any, **keywords: Any) -> int:
+        """OpenCV's count for ([layerId,] netInputShape or netInputShapes). OpenCV 5's
+        netInputTypes may follow."""
+        from darknet_py.network import Darknet
+
+        given = [*args, *(keywords[key] for key in FLOPS_KEYWORDS if key in keywords)]
+        only = self.getLayer(given.pop(0)) if given and np.ndim(given[0]) == 0 else None
+        shape = np.ravel(given[:1]).astype(int).tolist()
+        self._check_shape(shape)
+        with as_opencv_error():
+            net = Darknet(self._config, self._dialect, (shape[3], shape[2]))
+        counted = self._layers if only is None else [only] if only in self._layers else []
+        one = sum(flops(net, self._darknet_layer[layer.name], layer.type) for layer in counted)
+        return int(shape[0] * one)
 
     def getUnconnectedOutLayers(self) -> np.ndarray:
         return np.array(self._output_ids, np.int32)
@@ -132,10 +162,25 @@ class Net:
         """The last pass in ticks. Fused layers have no times of their own, so those are 0."""
         return int(self._seconds * cv2.getTickFrequency()), np.zeros((len(self._layers), 1))
 
+    def setInputsNames(self, inputBlobNames: Sequence[str]) -> None:
+        self._input_names = tuple(inputBlobNames)
+
+    def setInputShape(self, inputName: str, shape: Sequence[int]) -> None:
+        """The blob's own shape decides."""
+        self._check_name(inputName)
+
+    def _check_name(self, name: str) -> None:
+        if name and name not in self._input_names[:1]:
+            raise DnnError(f"the network has no input {name!r}; name it with setInputsNames")
+
+    def _check_shape(self, shape: Sequence[int]) -> None:
+        if len(shape) != 4 or shape[1] != self.channels or min(shape) < 1:
+            raise DnnError(f"the input is shaped (N, {self.channels}, H, W), not {tuple(shape)}")
+
     def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = ()) -> None:
         blob = np.array(blob.get() if isinstance(blob, cv2.UMat) else blob, np.float32)
-        if blob.ndim != 4 or blob.shape[1] != self.channels or not blob.size:
-            raise DnnError(f"the input is shaped (N, {self.channels}, H, W), not {blob.shape}")
+        self._check_name(name)
+        self._check_shape(blob.shape)
         if scalefactor != 1 or np.any(mean):
             means = np.append(mean, np.zeros(self.channels))[: self.channels]
             blob = ((blob - means[:, None, None]) * scalefactor).astype(np.float32)

@@ -49,6 +49,18 @@ HEADS = {
     "region": (0.001, 0.4),
     "detection": (0.2, 0.0),
 }
+# Operations that getFLOPS counts for each output value. Types that only move values have none.
+COSTS = {
+    "BatchNorm": 3,
+    "ReLU": 1,
+    "TanH": 1,
+    "Sigmoid": 3,
+    "Swish": 3,
+    "Mish": 3,
+    "Power": 2,
+    "Softmax": 4,
+    "Reorg": 21,
+}
 
 
 def with_defaults(config: Config) -> Config:
@@ -93,6 +105,26 @@ def outline(net: "Darknet") -> dict[str, Any]:
         "dialect": net.dialect.name,
         "notes": [note for note in net.config.notes() if "thresh" not in note[1]],
     }
+
+
+def flops(net: "Darknet", index: int, kind: str) -> int:
+    """What OpenCV's getFLOPS counts for its layer of type `kind`, made from Darknet's `index`."""
+    layer = net.layers[index]
+    given, outputs = layer.input_shape, layer.shape.size
+    match kind:
+        case "Convolution":  # it takes no account of groups
+            return outputs * (2 * layer.section.integer("size", 1) ** 2 * given.c + 1)
+        case "InnerProduct":
+            return 3 * outputs * given.size
+        case "Pooling":
+            return layer.flops if layer.kind == "maxpool" else 2 * outputs
+        case "Eltwise":
+            return len(layer.sources) * given.size
+        case "Scale":
+            return 2 * (outputs + given.size)
+        case "Region":  # a [yolo] also reads the picture, for its size
+            return 60 * (given.size + (0 if layer.kind == "region" else net.input_shape.size))
+    return COSTS.get(kind, 0) * outputs
 
 
 def _names(layer: "Layer", number: int) -> Iterator[tuple[str, str]]:
