@@ -1,8 +1,11 @@
 """Where files live, and how they are written so that a crash leaves the old one."""
 
 import os
+import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,9 +19,31 @@ PARTIAL = ".partial"
 
 def home() -> Path:
     """The folder of downloads and compiled models."""
-    if moved := os.environ.get("DPY_HOME"):
-        return Path(moved).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "darknet_py"
+    moved = os.environ.get("DPY_HOME")
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "darknet_py")
+    with suppress(RuntimeError):  # nobody knows where ~ is
+        folder = Path(moved or usual).expanduser()
+        nearest = next((p for p in folder.absolute().parents if os.path.exists(p)), folder)
+        if moved or os.path.isdir(folder) or (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            return folder
+    return _temporary_home()
+
+
+@cache
+def _temporary_home() -> Path:
+    """For a user with no home. Compiled models are trusted, so nobody else may write there."""
+    user = os.getuid() if hasattr(os, "getuid") else None  # Windows has a folder for each user
+    try:
+        folder = Path(tempfile.gettempdir(), f"darknet_py-{user or 0}")
+        with suppress(FileExistsError):
+            folder.mkdir(0o700)
+        status = folder.lstat()
+        private = status.st_uid == user and not status.st_mode & 0o077
+        if stat.S_ISDIR(status.st_mode) and (private or user is None):
+            return folder
+        return Path(tempfile.mkdtemp(prefix="darknet_py-"))
+    except OSError:  # nothing can be written here, which the cache and downloads cope with
+        return Path(os.devnull, "darknet_py")
 
 
 def bundled(name: str) -> Path:
