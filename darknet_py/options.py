@@ -1,11 +1,11 @@
 """The options that `Detector`, `Classifier` and the commands share."""
 
 import operator
-import os
 import re
 from dataclasses import dataclass
 from numbers import Real
 
+from darknet_py.cores import usable_cores as usable_cores
 from darknet_py.dialect import DIALECTS, Dialect
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
@@ -49,6 +49,10 @@ class Options:
         if self.precision != "int8" and self.calibrate is not None:
             raise DarknetError("--calibrate applies only to --precision int8")
 
+    @property
+    def needs_openvino(self) -> bool:
+        return self.engine == "openvino" or self.precision == "int8"
+
 
 def checked_size(size: object) -> tuple[int, int] | None:
     """(width, height) from a pair, one number or 'WxH'."""
@@ -72,9 +76,3 @@ def checked_fraction(name: str, value: object) -> float:
     if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
     return float(value)
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknet_py import dialect as dialects
+from darknet_py.cores import limit_threads
 from darknet_py.dnn.outline import outline, with_defaults
 from darknet_py.engines import cache
 from darknet_py.engines.base import Engine
@@ -78,6 +79,7 @@ class Net:
     def _inspect(self) -> cache.Entry:
         from darknet_py.loading import load
 
+        limit_threads()
         return cache.Entry(outline(load(self._config, self._weights)), np.zeros(0, np.uint8))
 
     def _open(self, shape: tuple[int, ...], layers: tuple[int, ...]) -> Engine:

@@ -1,12 +1,14 @@
 """What the rest of the library knows of an engine, none of which needs torch."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from darknet_py.media.images import Image
 # Layers to return in place of the usual outputs. A head comes as OpenCV's rows, with its scores
 # zeroed up to the given floor.
 Taps = tuple[tuple[int, float], ...]
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class Engine:
     name: str
     device = "cpu"
     batch = 1
+    digest = ""  # of the weights file
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -78,7 +83,26 @@ class Engine:
         raise NotImplementedError
 
     def reset(self) -> None:
-        """Clear the state of recurrent layers."""
+        """Clear this thread's state of recurrent layers."""
+
+    def in_sequence(self, step: Callable[[T], R], fresh: bool) -> Callable[[T], R]:
+        """`step`, going on from this thread's recurrent state, or a fresh one, on any thread."""
+        return step
+
+    def after_fork(self) -> None:
+        """Give up what belongs to the parent's threads. It applies to those in `LIVE`."""
+
+
+LIVE: WeakSet[Engine] = WeakSet()
+
+
+def _after_fork() -> None:
+    for engine in list(LIVE):
+        engine.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class LanePool:

@@ -71,9 +71,13 @@ def _key(config: Config, files: Sequence[Source], recipe: object) -> str:
     trees = (locate(s.text("tree"), s.source.folder) for s in config.layers if "tree" in s)
     digest = xxh3_128(repr((_code_digest(), recipe, config.lines)).encode())
     for source in [*files, *map(Source.of, trees)]:
-        with source.open() as stream:
-            digest.update(hashlib.file_digest(stream, xxh3_128).digest())
+        digest.update(digest_of(source).encode())
     return digest.hexdigest()
+
+
+def digest_of(source: Source) -> str:
+    with source.open() as stream:
+        return hashlib.file_digest(stream, xxh3_128).hexdigest()
 
 
 def _checksum(stream: BufferedIOBase, size: int, name: str) -> bytes:

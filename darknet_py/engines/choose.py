@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 
+from darknet_py.cores import limit_threads
 from darknet_py.engines.base import Engine, Taps
 from darknet_py.errors import DarknetError, warn
 from darknet_py.formats.cfg import Config
@@ -22,7 +23,8 @@ class UnsupportedError(DarknetError):
 
 
 def open_engine(config: Config, weights: Source, options: Options, taps: Taps = ()) -> Engine:
-    needs_openvino = options.engine == "openvino" or options.precision == "int8"
+    limit_threads(options.threads)
+    needs_openvino = options.needs_openvino
     if options.precision == "int8" and options.engine == "torch":
         raise DarknetError("int8 runs only on the openvino engine; leave out --engine torch")
     if needs_openvino and options.device not in ("auto", "cpu"):
@@ -46,9 +48,8 @@ def open_engine(config: Config, weights: Source, options: Options, taps: Taps = 
                 warn(f"{error}; the torch engine runs it instead")
 
     from darknet_py.engines.torch_engine import TorchEngine
-    from darknet_py.loading import load
 
-    return TorchEngine(load(config, weights, options.dialect, options.size), options, device, taps)
+    return TorchEngine.open(config, weights, options, device, taps)
 
 
 def pick_device(asked: str) -> str:
@@ -62,4 +63,10 @@ def pick_device(asked: str) -> str:
         return "cpu"
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    from darknet_py.engines.devices import cuda_fault
+
+    if not torch.cuda.is_available():
+        return "cpu"
+    if fault := cuda_fault(torch.device("cuda")):
+        warn(f"running on the CPU, since torch cannot use the GPU: {fault}")
+    return "cpu" if fault else "cuda"

@@ -7,23 +7,27 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from darknet_py.cores import limit_threads, usable_cores
 from darknet_py.engines import winograd
 from darknet_py.engines.base import Spec, Taps
 from darknet_py.engines.choose import UnsupportedError
+from darknet_py.engines.devices import plain_torch
 from darknet_py.engines.graph import Graph, describe
-from darknet_py.engines.runtime import core, ov, settings
+from darknet_py.engines.runtime import compiling, core, ov, settings
 from darknet_py.errors import first_line
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
 from darknet_py.loading import load
-from darknet_py.options import Options, usable_cores
+from darknet_py.options import Options
 from darknet_py.parity.measure import agree, jittered
 from darknet_py.parity.seeded import seeded_input
 
 
+@plain_torch()
 def compile_network(
     config: Config, weights: Source, options: Options, taps: Taps, samples: Sequence[str]
 ) -> tuple[Spec, np.ndarray]:
+    limit_threads(options.threads)
     net = load(config, weights, options.dialect, options.size)
     spec, name = describe(net), config.source.name
     if spec.stateful:
@@ -31,11 +35,10 @@ def compile_network(
     graph = Graph(net, taps)
     example = np.concatenate([seeded_input(net.input_shape, i) for i in range(options.batch or 1)])
     example = example if taps else np.ascontiguousarray(example.transpose(0, 2, 3, 1))
-    with torch.no_grad():
-        expected, nearby = (
-            [output.numpy() for output in graph(torch.from_numpy(x))]
-            for x in (example, jittered(example))
-        )
+    expected, nearby = (
+        [output.numpy() for output in graph(torch.from_numpy(x))]
+        for x in (example, jittered(example))
+    )
     try:
         model = to_openvino(graph, example)
         if options.precision == "int8":
@@ -45,7 +48,8 @@ def compile_network(
         elif options.precision == "fp32":
             winograd.rewrite(model)
         threads = options.threads or usable_cores()
-        compiled = core().compile_model(model, "CPU", settings(options.precision, threads))
+        with compiling:
+            compiled = core().compile_model(model, "CPU", settings(options.precision, threads))
         found = compiled(example).to_tuple()
     except (RuntimeError, ov.frontend.OpConversionFailure, ov.frontend.GeneralFailure) as error:
         cause = first_line(error)

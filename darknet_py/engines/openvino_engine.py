@@ -1,20 +1,20 @@
 """Run the module's export on OpenVINO. With a cached export, torch is never imported."""
 
-import threading
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from darknet_py.cores import usable_cores
 from darknet_py.engines import cache
-from darknet_py.engines.base import Engine, Lane, LanePool, Spec, Taps
-from darknet_py.engines.runtime import core, ov, settings
+from darknet_py.engines.base import LIVE, Engine, Lane, LanePool, Spec, Taps
+from darknet_py.engines.runtime import abandon, compiling, core, ov, settings
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
 from darknet_py.media.sources import image_files
-from darknet_py.options import Options, usable_cores
+from darknet_py.options import Options
 
 MAX_STREAMS = 16  # each holds its own activations
 
@@ -28,12 +28,14 @@ class OpenVinoEngine(Engine):
     name = "openvino"
 
     def __init__(self, entry: cache.Entry, options: Options) -> None:
-        super().__init__(Spec(**entry.facts))
+        facts = dict(entry.facts)
+        self.digest = facts.pop("digest")
+        super().__init__(Spec(**facts))
         self.batch = options.batch or 1
         self.threads = options.threads or usable_cores()
         self._entry, self._precision = entry, options.precision
         self._pools: dict[int, LanePool] = {}
-        self._lock = threading.Lock()
+        LIVE.add(self)
 
     @classmethod
     def open(
@@ -46,7 +48,7 @@ class OpenVinoEngine(Engine):
             from darknet_py.engines.convert import compile_network
 
             spec, blob = compile_network(config, weights, options, taps, samples)
-            return cache.Entry(asdict(spec), blob)
+            return cache.Entry(asdict(spec) | {"digest": cache.digest_of(weights)}, blob)
 
         recipe = (
             ov.get_version(),
@@ -66,7 +68,9 @@ class OpenVinoEngine(Engine):
 
     def pool(self, many: bool) -> LanePool:
         streams = self._streams(many)
-        with self._lock:
+        if pool := self._pools.get(streams):
+            return pool
+        with compiling:
             if streams not in self._pools:
                 model = core().import_model(
                     ov.Tensor(self._entry.blob, shared_memory=True),
@@ -78,6 +82,10 @@ class OpenVinoEngine(Engine):
                     partial(Request, model, self._entry.blob), streams + 1
                 )
             return self._pools[streams]
+
+    def after_fork(self) -> None:
+        abandon(self._pools)
+        self._pools = {}
 
 
 class Request(Lane):

@@ -1,6 +1,9 @@
 """OpenVINO, imported so that it sends nothing. Every other module takes it from here."""
 
+import ctypes
+import os
 import sys
+import threading
 from functools import cache
 
 # With its telemetry package unimportable, OpenVINO and NNCF use their built-in stubs.
@@ -9,10 +12,12 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 import openvino.opset13 as ops  # noqa: E402
 
-__all__ = ["core", "ops", "ov", "settings"]
+__all__ = ["abandon", "compiling", "core", "ops", "ov", "settings"]
 
 # OpenVINO would choose bf16 or fp16 by itself where the CPU has them.
 HINTS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+
+compiling = threading.Lock()  # a fork waits for it, or the child would find OpenVINO's locks taken
 
 
 @cache
@@ -28,3 +33,34 @@ def settings(precision: str, threads: int, streams: int = 1) -> dict[str, object
         "NUM_STREAMS": str(streams),
         "ENABLE_CPU_PINNING": False,  # two pinned processes would share the same cores
     }
+
+
+def abandon(thing: object) -> None:
+    """Never free it, not even at exit: that would wait for threads which a fork left behind."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+@cache
+def _anchor() -> ov.CompiledModel:
+    """While any model lives, TBB does not end its threads at exit, which would crash a child."""
+    x = ops.parameter([1], ov.Type.f32)
+    return core().compile_model(ov.Model([ops.relu(x)], [x]), "CPU", settings("fp32", 1))
+
+
+def _before_fork() -> None:
+    compiling.acquire()
+    _anchor()
+    # OpenVINO keeps the threads of dropped models for later ones, and a child has none of them.
+    # It forgets them all whenever a CPU plugin is freed.
+    ov.Core().get_versions("CPU")
+
+
+def _in_child() -> None:
+    compiling.release()
+    abandon(_anchor())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=compiling.release, after_in_child=_in_child
+    )

@@ -1,9 +1,9 @@
 """Run the module itself, on a CPU or a GPU."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -12,29 +12,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknet_py.engines.base import Engine, Lane, LanePool, Taps
+from darknet_py.cores import limit_threads, usable_cores
+from darknet_py.engines import cache
+from darknet_py.engines.base import LIVE, Engine, Lane, LanePool, R, T, Taps
+from darknet_py.engines.devices import open_device as open_device
+from darknet_py.engines.devices import plain_torch
 from darknet_py.engines.graph import Graph, describe
 from darknet_py.errors import DarknetError
+from darknet_py.formats.cfg import Config
+from darknet_py.formats.source import Source
 from darknet_py.inference import resize
 from darknet_py.layers.heads import Head
+from darknet_py.layers.recurrent import Recurrent
+from darknet_py.loading import load
 from darknet_py.media.images import Image, with_channels
 from darknet_py.network import Darknet
-from darknet_py.options import Options, usable_cores
+from darknet_py.options import Options
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 GPU_BATCH = 32
 _cuda_settings = threading.RLock()
-
-
-def open_device(name: str) -> torch.device:
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        count = torch.cuda.device_count()
-        cause = f"it sees {count} CUDA GPUs" if torch.version.cuda else "this is its CPU build"
-        raise DarknetError(f"torch cannot use {name}: {cause}; use --device cpu")
-    if device.type == "mps" and not torch.backends.mps.is_available():
-        raise DarknetError("torch finds no Apple GPU here; use --device cpu")
-    return device
+_parents_lanes: list[LanePool] = []  # freeing them would call a GPU driver that a child has lost
 
 
 def _check_precision(device: torch.device, precision: str) -> None:
@@ -70,6 +68,21 @@ def true_float32() -> Iterator[None]:
             torch.backends.cudnn.benchmark = benchmark
 
 
+class Memory(threading.local):
+    """The state of recurrent layers, by layer number. Each thread has its own."""
+
+    def __init__(self) -> None:
+        self.states: dict[int, dict[str, Tensor]] = {}
+
+    @contextmanager
+    def lent_to(self, net: Darknet) -> Iterator[None]:
+        layers = [layer for layer in net.layers if isinstance(layer, Recurrent)]
+        for layer in layers:
+            layer.state = self.states.get(layer.index, {})
+        yield
+        self.states.update((layer.index, layer.state) for layer in layers)
+
+
 @dataclass(frozen=True)
 class Program:
     """What lanes run. They do not point back to the engine, so dropping it frees its memory."""
@@ -79,30 +92,33 @@ class Program:
     place: torch.device
     batch: int
     stateful: bool
+    memory: Memory = field(default_factory=Memory)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         x = x.to(self.dtype)
         if self.graph.taps:
             x = x.contiguous(memory_format=torch.channels_last)
-        with torch.no_grad():
+        with plain_torch(), self.memory.lent_to(self.graph.net):
             return list(self.graph(x))
 
 
 class TorchEngine(Engine):
     name = "torch"
 
+    @plain_torch()
     def __init__(self, net: Darknet, options: Options, device: str, taps: Taps = ()) -> None:
         """Takes `net` for its own and changes it."""
         super().__init__(describe(net))
-        self.device, place = device, open_device(device)
+        place = open_device(device)
+        self.device = str(place)
         _check_precision(place, options.precision)
         on_cpu = place.type == "cpu"
         self.batch = options.batch or (1 if on_cpu else GPU_BATCH)
         if self.spec.stateful and not taps:
             self.batch = 1  # frames follow one another in time
         self.threads = options.threads or usable_cores()
-        if options.threads:
-            torch.set_num_threads(options.threads)
+        limit_threads(options.threads)
+        net.cpu()  # folding takes float64, which MPS lacks
         dtype, graph = DTYPES[options.precision], Graph(net, taps)
         net.place(place)
         for layer in net.layers:
@@ -110,6 +126,18 @@ class TorchEngine(Engine):
                 layer.to(dtype)
         self.program = Program(graph, dtype, place, self.batch, self.spec.stateful)
         self._pool = LanePool(partial(HostLane if on_cpu else DeviceLane, self.program), 1)
+        LIVE.add(self)
+
+    @classmethod
+    def open(
+        cls, config: Config, weights: Source, options: Options, device: str, taps: Taps
+    ) -> "TorchEngine":
+        limit_threads(options.threads)  # loading computes too
+        with plain_torch():
+            net = load(config, weights, options.dialect, options.size)
+        engine = cls(net, options, device, taps)
+        engine.digest = cache.digest_of(weights)
+        return engine
 
     def workers(self, many: bool) -> int:
         if self.spec.stateful or self.threads == 1:
@@ -120,8 +148,30 @@ class TorchEngine(Engine):
         return self._pool
 
     def reset(self) -> None:
-        with self._pool.lane():
-            self.program.graph.net.reset()
+        self.program.memory.states.clear()
+
+    def in_sequence(self, step: Callable[[T], R], fresh: bool) -> Callable[[T], R]:
+        memory = self.program.memory
+        states = memory.states = {} if fresh else memory.states
+
+        def resumed(item: T) -> R:
+            memory.states = states
+            return step(item)
+
+        return resumed
+
+    def after_fork(self) -> None:
+        """A new pool, since another thread may have held the lane."""
+        make = partial(HostLane, self.program) if self.device == "cpu" else self._refuse_child
+        if self.device != "cpu":
+            _parents_lanes.append(self._pool)
+        self._pool = LanePool(make, 1)
+
+    def _refuse_child(self) -> Lane:
+        raise DarknetError(
+            f"a forked process cannot use its parent's {self.device} device; start it with "
+            "multiprocessing's 'spawn' method"
+        )
 
 
 class HostLane(Lane):
@@ -142,9 +192,12 @@ class DeviceLane(Lane):
 
     arrays = torch
 
+    @plain_torch()
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.input = torch.zeros(program.batch, *program.graph.input_shape, device=program.place)
+        self.input = torch.zeros(
+            program.batch, *program.graph.input_shape, dtype=torch.float32, device=program.place
+        )
         self._plans: dict[tuple[int, int, str], resize.Plan] = {}
         self._captured: dict[int, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
 
@@ -188,6 +241,7 @@ class DeviceLane(Lane):
             graph.replay()
             return [output[:count] for output in outputs]
 
+    @plain_torch()
     def _capture(self, x: Tensor) -> tuple[torch.cuda.CUDAGraph, list[Tensor]]:
         """Record the kernels once, so that a run costs one launch instead of hundreds."""
         with true_float32():

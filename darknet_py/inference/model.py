@@ -11,6 +11,7 @@ from darknet_py import zoo
 from darknet_py.dialect import Dialect
 from darknet_py.engines.base import Engine
 from darknet_py.engines.choose import open_engine
+from darknet_py.engines.recipe import Recipe
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.formats.cfg import Config
@@ -18,7 +19,6 @@ from darknet_py.formats.source import FileLike, Source
 from darknet_py.inference.names import class_names
 from darknet_py.inference.pipeline import chunks, ordered_map
 from darknet_py.media.images import Image
-from darknet_py.media.opencv import cv2
 from darknet_py.media.sources import Frame, Run
 from darknet_py.options import Options, checked_size
 
@@ -63,13 +63,12 @@ class Model:
             model, cfg = cfg, None
         files = zoo.resolve(model, cfg, weights, dialect)
         options = replace(options, dialect=files.dialect)
-        if threads:
-            cv2.setNumThreads(threads)
         config = Config.read(files.cfg)
         self.weights = Source.of(files.weights, "weights")
         opened = open_engine(config, self.weights, options)
         config.report(opened.spec.notes)
         self._adopt(opened, config, files.names if names is None else names, options)
+        self._recipe = Recipe.of(opened, config, self.weights, options)
 
     @classmethod
     def on_engine(
@@ -99,9 +98,19 @@ class Model:
                 f"{cfg}: takes {spec.width}x{spec.height}x{spec.channels} values, not a picture; "
                 "give it tensors through Darknet.load"
             )
-        self.engine, self.config, self.options, self.spec = engine, config, options, spec
+        self._engine, self.config, self.options, self.spec = engine, config, options, spec
         self.resize = spec.resize_for(options.resize)
         self.names = class_names(names, config, spec.classes)
+
+    @property
+    def engine(self) -> Engine:
+        # A copy opens it at first use: an error while unpickling would hang a process pool.
+        if "_engine" not in vars(self):
+            vars(self).setdefault("_engine", self._recipe.engine())
+        return self._engine
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
 
     def describe(self) -> str:
         spec, engine = self.spec, self.engine
@@ -115,7 +124,7 @@ class Model:
         return f"<{type(self).__name__} {self.describe()}>"
 
     def reset(self) -> None:
-        """Clear the state of recurrent layers, which otherwise lasts from call to call."""
+        """Clear this thread's recurrent state, which otherwise lasts from call to call."""
         self.engine.reset()
 
     def _stream(
@@ -138,12 +147,11 @@ class Model:
             return [(o[0], next(results)) if isinstance(o, tuple) else o for o in outcomes]
 
         for run in runs:
-            if run.is_sequence:
-                self.reset()
             many = run.is_bulk
+            step = self.engine.in_sequence(partial(work, many=many), fresh=run.is_sequence)
             workers = 1 if run.is_live or run.count == 1 else self.engine.workers(many)
             batches = chunks(run.frames, self.engine.batch if many else 1)
-            for outcomes in ordered_map(partial(work, many=many), batches, workers):
+            for outcomes in ordered_map(step, batches, workers):
                 for outcome in outcomes:
                     if not isinstance(outcome, DarknetError):
                         yield outcome
