@@ -6,14 +6,17 @@ import pickle
 import site
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from darknet_py.console import tell
+from darknet_py.cores import usable_cores
 from darknet_py.errors import DarknetError, DarknetWarning, first_line, needs_extra
 from darknet_py.files import home
 from darknet_py.formats.cfg import Config
@@ -24,11 +27,14 @@ from darknet_py.inference.model import ErrorHandler
 from darknet_py.inference.pipeline import chunks
 from darknet_py.media.images import Image
 from darknet_py.media.sources import FILE_KINDS, Frame, Item, Run, frames_of
-from darknet_py.options import Options, usable_cores
+from darknet_py.options import Options
 from darknet_py.redaction import redact
 
 LOCAL = "local"
 TASK_SIZE = 64  # pictures; a killed worker repeats at most a few tasks
+TRIES = 3  # how many workers a file may take down
+
+Task = list[tuple[Item, str]]  # each with its absolute path
 
 
 @dataclass(frozen=True)
@@ -41,33 +47,91 @@ class Job:
     request: Request
 
 
+class Ledger:
+    """Counts work that was begun and never ended. It outlives the workers that died of it."""
+
+    def __init__(self) -> None:
+        self.unfinished: Counter[str] = Counter()
+
+    def begin(self, work: str) -> int:
+        self.unfinished[work] += 1
+        return self.unfinished[work] - 1
+
+    def end(self, work: str) -> None:
+        self.unfinished[work] -= 1
+
+
 class Worker:
-    def __init__(self, reference: list[Any]) -> None:
+    """Ray Data restarts a lost worker and repeats its task, and would do so for ever."""
+
+    def __init__(self, references: list[Any]) -> None:
         import ray
 
-        self.job: Job = ray.get(reference[0])
+        self.wait = ray.get
+        self.job: Job = ray.get(references[0])
+        self.ledger = references[1]
         self.detector: Detector | None = None
 
     def __call__(self, rows: dict[str, Any]) -> dict[str, list[bytes]]:
-        return {"outcomes": [pickle.dumps(self.detect(pickle.loads(row))) for row in rows["items"]]}
+        return {"answer": [pickle.dumps(self.answer(*pickle.loads(row))) for row in rows["task"]]}
 
-    def detect(self, items: list[tuple[Item, str]]) -> list[Any] | DarknetError:
+    @contextmanager
+    def attempt(self, work: str) -> Iterator[int]:
+        """Gives the number of workers that have died of this work."""
+        deaths = self.wait(self.ledger.begin.remote(work))
         try:
-            if self.detector is None:
-                warnings.simplefilter("ignore", DarknetWarning)  # the driver has shown them
-                self.detector = Detector(
-                    self.job.config, self.job.weights, **vars(self.job.options)
-                )
+            yield deaths
+        finally:
+            self.wait(self.ledger.end.remote(work))
+
+    def answer(self, number: int, task: Task) -> tuple[str, list[Any]] | DarknetError:
+        """The model's description and the task's outcomes, or why there is no model."""
+        try:
+            detector = self.detector = self.detector or self.open(number)
         except DarknetError as error:
             return error
+        except Exception as error:
+            return DarknetError(
+                f"{self.job.weights.name}: a Ray worker cannot load it ({first_line(error)}); "
+                "check the workers' memory and installation"
+            )
+        with self.attempt(f"{number}") as deaths, suppress(Exception):  # `alone` reports it
+            if not deaths:
+                return detector.describe(), self.detect(detector, task)
+        each = (self.alone(detector, f"{number}.{at}", entry) for at, entry in enumerate(task))
+        return detector.describe(), list(chain.from_iterable(each))
+
+    def open(self, number: int) -> Detector:
+        with self.attempt(f"{number}.model") as deaths:
+            if deaths >= TRIES:
+                raise DarknetError(
+                    f"{self.job.weights.name}: {deaths} Ray workers died while loading it; "
+                    "check their memory, or use fewer workers"
+                )
+            warnings.simplefilter("ignore", DarknetWarning)  # the driver has shown them
+            return Detector(self.job.config, self.job.weights, **vars(self.job.options))
+
+    def alone(self, detector: Detector, work: str, entry: tuple[Item, str]) -> list[Any]:
+        """One file of a task that failed, so that the blame falls on the right one."""
+        with self.attempt(work) as deaths:
+            cause = f"{TRIES} Ray workers died on it"
+            if deaths + 1 < TRIES:  # one died of the whole task
+                try:
+                    return self.detect(detector, [entry])
+                except Exception as error:
+                    cause = f"a Ray worker failed on it ({first_line(error)})"
+        name = redact(str(entry[0].target))
+        return [DarknetError(f"{name}: {cause}; check the file, and the workers' memory")]
+
+    def detect(self, detector: Detector, task: Task) -> list[Any]:
         outcomes: list[Any] = []
         frames = (
             frame._replace(source=item.target)
-            for item, path in items
+            for item, path in task
             for frame in frames_of(item._replace(target=path))
         )
-        run = Run(frames, is_bulk=True, is_sequence=items[0][0].kind == "video")
-        for frame, found in self.detector.process([run], self.job.request, outcomes.append):
+        run = Run(frames, is_bulk=True, is_sequence=task[0][0].kind == "video")
+        for frame, found in detector.process([run], self.job.request, outcomes.append):
             outcomes.append((frame._replace(load=_elsewhere), replace(found, names=())))
         return outcomes
 
@@ -95,6 +159,8 @@ def connected(address: str) -> Iterator[Any]:
             with needs_extra("ray", "--ray"):
                 import ray
                 import ray.data
+            # Whatever `log_to_driver` says, Ray reports a dead worker on stdout, among our results.
+            ray._private.worker._worker_logs_enabled = False
             local = (
                 {"include_dashboard": False, "num_cpus": usable_cores()} if address == LOCAL else {}
             )
@@ -107,11 +173,16 @@ def connected(address: str) -> Iterator[Any]:
             try:
                 logging.getLogger("ray.data").setLevel(logging.CRITICAL)
                 yield ray
+            except ray.exceptions.RayError as error:
+                raise DarknetError(
+                    f"the Ray job failed ({first_line(error)}); check the cluster's logs, and "
+                    "that its workers have this version of darknet_py"
+                ) from error
             finally:
                 ray.shutdown()
 
 
-def _tasks(items: Sequence[Item], workers: int) -> list[list[tuple[Item, str]]]:
+def _tasks(items: Sequence[Item], workers: int) -> list[Task]:
     """Runs of pictures, and each video alone, in order."""
     size = max(1, min(TASK_SIZE, len(items) // (4 * workers)))
     tasks = []
@@ -121,52 +192,80 @@ def _tasks(items: Sequence[Item], workers: int) -> list[list[tuple[Item, str]]]:
     return tasks
 
 
+def _may_use_gpu(options: Options) -> bool:
+    return options.device.startswith(("auto", "cuda")) and not options.needs_openvino
+
+
+def for_driver(options: Options) -> Options:
+    """The driver only checks the model and names its classes, and needs no GPU for that."""
+    if not _may_use_gpu(options):
+        return options
+    # On a cluster of CPUs, the workers then find the compiled model in the cache.
+    engine = options.engine if (options.device, options.precision) == ("auto", "fp32") else "torch"
+    return replace(options, engine=engine, device="cpu", precision="fp32")
+
+
+def _start_ledger(ray: Any) -> Any:
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+        ray.get_runtime_context().get_node_id(), soft=True
+    )
+    settings = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
+    return ray.remote(Ledger).options(scheduling_strategy=here, **settings).remote()
+
+
 def detect_on_ray(
     address: str,
     workers: int | None,
     detector: Detector,
+    options: Options,
     items: Sequence[Item],
     request: Request,
     on_error: ErrorHandler,
 ) -> Generator[tuple[Frame, Detections], None, None]:
-    """What `detector.process` would give, from `workers` copies of it; by default, one for each
-    GPU of the cluster, or else for each `threads` of its CPUs."""
+    """What `detector.process` would give, from `workers` copies of it with these `options`; by
+    default, one for each GPU of the cluster, or else for each `threads` of its CPUs."""
     if other := next((item for item in items if item.kind not in FILE_KINDS), None):
         raise DarknetError(f"--ray takes files, folders and lists, not a {other.kind} source")
     if not items:
         return
     with connected(address) as ray:
-        resources, options = ray.cluster_resources(), detector.options
-        on_gpu = options.device.startswith("cuda") or (
-            options.device == "auto"
-            and options.engine != "openvino"
-            and resources.get("GPU", 0) > 0
-        )
+        resources = ray.cluster_resources()
+        on_gpu = _may_use_gpu(options) and (options.device != "auto" or resources.get("GPU", 0) > 0)
+        if on_gpu and resources.get("GPU", 0) < 1:
+            raise DarknetError(f"the cluster has no GPU for {options.device}; use the cpu device")
         threads = options.threads or 1
         most = int(resources.get("GPU", 0) if on_gpu else resources.get("CPU", 0) // threads)
         if not 1 <= (workers or most) <= most:
             raise DarknetError(f"the cluster has room for {most} such workers; ask for fewer")
         tasks = _tasks(items, workers or most)
-        options = replace(options, threads=options.threads if on_gpu else threads)
+        options = replace(options, dialect=detector.options.dialect)
+        if not on_gpu:
+            options = replace(options, threads=threads)
+        elif options.device != "auto":
+            options = replace(options, device="cuda")  # Ray shows each worker only its own
         job = Job(detector.config, detector.weights.in_memory(), options, request)
 
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.enable_progress_bars = False
-        rows = [{"items": pickle.dumps(task)} for task in tasks]
-        # Ray Data restarts a lost worker and repeats its tasks.
+        rows = [{"task": pickle.dumps(numbered)} for numbered in enumerate(tasks)]
+        references = [ray.put(job), _start_ledger(ray)]
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
             Worker,
-            fn_constructor_args=[[ray.put(job)]],  # in a list, so that Ray passes the reference
-            batch_size=None,
+            fn_constructor_args=[references],  # in a list, so that Ray passes them as they are
+            batch_size=1,  # one task; with GPUs, Ray insists on a number
             compute=ray.data.ActorPoolStrategy(size=min(workers or most, len(tasks))),
             num_cpus=0 if on_gpu else threads,
             num_gpus=int(on_gpu),
         )
+        announced = set()
         for row in results.iter_rows():
-            outcomes = pickle.loads(row["outcomes"])
-            if isinstance(outcomes, DarknetError):
-                raise outcomes
+            if isinstance(answer := pickle.loads(row["answer"]), DarknetError):
+                raise answer
+            description, outcomes = answer
+            if description not in announced:
+                announced.add(description)
+                tell(description)
             for outcome in outcomes:
                 if isinstance(outcome, DarknetError):
                     on_error(outcome)

@@ -8,7 +8,17 @@ import time
 from pathlib import Path
 
 import pytest
-from support import QR, command, json_lines, needs_linux, picture, write_picture, write_video
+from support import (
+    QR,
+    ROOT,
+    command,
+    json_lines,
+    needs_linux,
+    picture,
+    run,
+    write_picture,
+    write_video,
+)
 
 pytestmark = [
     needs_linux,
@@ -50,3 +60,49 @@ def test_results_equal_one_process_even_if_a_worker_is_killed(dpy, tmp_path):
     assert job.returncode == 1 and "300-bad.jpg" in complaints and "Traceback" not in complaints
     assert json_lines(output.read_text()) == json_lines(Path("alone.jsonl").read_text())
     assert "confidence" in output.read_text()
+
+
+# Python runs it first in each process of the job.
+IN_WORKERS = """
+import os, sys
+
+def on_event(event, arguments):
+    name = os.path.basename(str(arguments[0])) if event == "open" else ""
+    if name == "03-fatal.png":
+        with open("deaths", "a") as log:
+            log.write("x")
+        os.kill(os.getpid(), 9)
+    if name == "05-huge.png":
+        raise MemoryError
+
+if any("default_worker" in word for word in sys.orig_argv):
+    from dataclasses import replace
+    from darknet_py.inference import model
+
+    def on_a_pretended_gpu(config, weights, options, real=model.open_engine):
+        with open("asked", "w") as log:
+            print(options.device, options.precision, file=log)
+        return real(config, weights, replace(options, device="cpu", precision="fp32"))
+
+    model.open_engine = on_a_pretended_gpu
+    sys.addaudithook(on_event)
+"""
+
+
+def test_gpu_workers_need_no_gpu_in_the_driver_and_give_up_on_a_fatal_file(dpy, tmp_path):
+    for seed in range(12):
+        write_picture(tmp_path / f"in/{seed:02d}.png", picture(seed=seed))
+    line = ["detect", "in", *QR, "--threshold", 0.002, "--json"]
+    expected = json_lines(dpy(*line, "--device", "cpu").out)
+    for name in ("03-fatal", "05-huge"):
+        write_picture(tmp_path / f"in/{name}.png")
+    Path("sitecustomize.py").write_text(IN_WORKERS)
+    environment = {"PYTHONPATH": f"{tmp_path}:{ROOT}", "RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+    done = run(*line, "--device", "cuda:3", "--precision", "fp16", "--ray", env=environment)
+
+    fatal, huge = (text for text in done.stderr.splitlines() if text.startswith("dpy: in/"))
+    assert "03-fatal.png: 3 Ray workers died" in fatal and Path("deaths").read_text() == "xxx"
+    assert "05-huge.png" in huge and "MemoryError" in huge
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert json_lines(done.stdout) == expected and len(expected) == 12
+    assert Path("asked").read_text().split() == ["cuda", "fp16"]

@@ -53,7 +53,14 @@ def run(args: Args) -> int:
     for output in (args.json, args.csv):
         shared.check_output(output, *sources.files(), args.cfg, args.weights, args.names)
     sources.check_any_exists()
-    detector = shared.open_model(Detector, args)
+    if args.ray:
+        from darknet_py.cluster import detect_on_ray, for_driver
+
+        options = shared.options(args)  # the workers', who announce the model themselves
+        files = args.cfg, args.weights, args.names
+        detector = Detector(*files, model=args.model, **vars(for_driver(options)))
+    else:
+        detector = shared.open_model(Detector, args)
     classes = args.classes and [
         name.strip()
         for text in args.classes
@@ -71,10 +78,10 @@ def run(args: Args) -> int:
     sinks, failures = _sinks(args, sources, journal), Failures()
     sources.items = journal.unfinished(sources.items)
     if args.ray:
-        from darknet_py.cluster import detect_on_ray
-
         results = journal.unseen(
-            detect_on_ray(args.ray, args.workers, detector, sources.items, request, failures)
+            detect_on_ray(
+                args.ray, args.workers, detector, options, sources.items, request, failures
+            )
         )
     else:
         results = detector.process(
