@@ -48,7 +48,7 @@ LABELS = Kind("a label file", r"(\xef\xbb\xbf)?[-+\d.e]*\Z")
 COCO_RESULTS = Kind(
     "a file of COCO results", r'\[(\]\Z|\{"image_id":[^{}]+,"bbox":\[[^]]+\],"score":)'
 )
-VOC_RESULTS = Kind("a file of VOC results", r"[^\0]*?(\d+\.\d{6}){5}")
+VOC_RESULTS = Kind("a file of VOC results", r"[^\0]{,999}?(\d+\.\d{6}){5}")
 DARKNET_RESULTS = Kind("a file of results", r'\[(\]?\Z|\{"frame_id":)')
 CHART = Kind("a chart", f".*{MARK}")
 VIDEO = Kind("a video", f".*{MARK}")

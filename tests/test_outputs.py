@@ -224,3 +224,14 @@ def test_only_abandoned_temporary_files_are_cleared(pair):
         Darknet.load(*pair).save("third")
     assert Path("first").read_bytes() == b"in use"
     assert [path.name for path in Path().glob(".*")] == [".mine.partial"]
+
+
+def test_different_pictures_get_different_ids(data, dpy):
+    os.mkdir("d/more")
+    shutil.copy(QR_PICTURE, "d/more/1.jpg")
+    dpy("eval", "d", *QR, "--coco-results", "r.json")
+    assert {row["image_id"] for row in json.loads(Path("r.json").read_text())} == {"1", "more/1"}
+    Path("d.data").write_text("valid=d\n")
+    dpy("detector", "valid", *DARKNET.split())
+    (results,) = Path("results").iterdir()
+    assert {line.split()[0] for line in results.read_text().splitlines()} == {"1", "more/1"}

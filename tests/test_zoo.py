@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -183,3 +184,21 @@ def test_the_installed_package_downloads_and_finds_the_dog(serve, home, tmp_path
         env=environment,
     )
     assert {"dog", "bicycle", "truck"} <= set(done.stdout.split()), done.stderr
+
+
+class Stalling(Unreliable):
+    def do_GET(self):
+        time.sleep(20)
+
+
+def test_a_later_download_clears_a_killed_one(serve, home):
+    stalled = replace(REMOTE, mirrors=(serve(Stalling).url,))
+    code = f"from darknet_py.downloads import Remote; {stalled!r}.fetch()"
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        while process.poll() is None and not list(home.glob("models/*.partial*")):
+            time.sleep(0.02)
+        time.sleep(1.2)  # an empty one is spared for a second
+        process.kill()
+    assert list(home.glob("models/*.partial*"))
+    assert replace(REMOTE, mirrors=(serve(Unreliable).url,)).fetch().read_bytes() == DATA
+    assert not list(home.glob("models/*.partial*"))

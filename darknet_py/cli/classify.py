@@ -29,7 +29,14 @@ def run(args: shared.Args) -> int:
     kinds.CLASSES.check(args.json, *sources.files(), args.cfg, args.weights, args.names)
     sources.check_usable()
     classifier = shared.open_model(Classifier, args)
-    records = Records(args.json, None, classifier, {"top": args.top}, args.sources, resume)
+    records = Records(
+        args.json,
+        None,
+        classifier,
+        {"--top": args.top, "--precision": args.precision},
+        args.sources,
+        resume,
+    )
     total, journal = sources.count(), records.journal
     results = journal.rest(
         sources,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from darknet_py import dialect as dialects
 from darknet_py import kinds
@@ -26,7 +26,7 @@ from darknet_py.formats.source import Source
 from darknet_py.formats.weights import WeightsFile
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector, Request
-from darknet_py.inference.names import class_names
+from darknet_py.inference.names import class_names, named_in
 from darknet_py.media.images import read_as_darknet
 from darknet_py.media.listing import VIDEO_SUFFIXES
 from darknet_py.media.reading import suffix_of
@@ -46,11 +46,15 @@ PROMPT = b"Enter Image Path: "
 
 def _detector(args: Args, data: DataFile | None) -> Detector:
     args.model, args.names = None, data.names() if data else args.names
-    changes = {"resize": "letterbox"} if getattr(args, "letter_box", False) else {}
+    changes: dict[str, Any] = {"dialect": dialects.in_command(args.dialect, args.action)}
+    if getattr(args, "letter_box", False):
+        changes["resize"] = "letterbox"
     detector = shared.open_model(Detector, args, **changes)
     if getattr(args, "hier", None) is not None and any("tree" in s for s in detector.config.layers):
-        dialect = replace(dialects.named(detector.spec.dialect), tree_threshold=args.hier)
-        detector = shared.open_model(Detector, args, dialect=dialect, **changes)
+        base = dialects.in_command(detector.spec.dialect, args.action)
+        base = dialects.named(base) if isinstance(base, str) else base
+        changes["dialect"] = replace(base, tree_threshold=args.hier)
+        detector = shared.open_model(Detector, args, **changes)
     return detector
 
 
@@ -99,7 +103,8 @@ def detect(args: Args) -> int:
     detector = _detector(args, None)
     if args.names is None and len(detector.names) == 80 and detector.names[0] == "0":
         stock = DataFile.read(STOCK_DATA).names() if os.path.exists(STOCK_DATA) else None
-        detector.names = class_names(stock or bundled("coco.names"), detector.config, 80)
+        detector.names = class_names(stock := stock or bundled("coco.names"), detector.config, 80)
+        tell(f"no names lie beside the cfg; as in Darknet, those of COCO are used{named_in(stock)}")
     return _pictures(args, detector, dialects.named(detector.spec.dialect).detect_threshold)
 
 
@@ -146,7 +151,7 @@ def map(args: Args) -> None:
     rules = Definition(
         args.iou_thresh, args.points, THRESHOLD if args.thresh is None else args.thresh
     )
-    say(scoring.evaluate_images(detector, images, rules, data).darknet_text())
+    say(scoring.evaluate_images(detector, images, rules, data, read_as_darknet).darknet_text())
 
 
 def valid(args: Args) -> None:
@@ -155,13 +160,14 @@ def valid(args: Args) -> None:
     kind = data.options.choice("eval", "voc", ("voc", "coco"))
     dialect = dialects.named(detector.spec.dialect)
     request = Request(dialect.valid_threshold, dialect.valid_nms, nms_in_pixels=True)
-    found = scoring.detect_all(detector, images, request)
+    found = scoring.detect_all(detector, images, request, read_as_darknet)
     folder = data.path("results") if "results" in data.options else Path("results")
     if kind == "coco":
-        results = coco.Numbering.standard(len(detector.names)).results(found)
-        write_bytes(folder / f"{args.out or 'coco_results'}.json", json.dumps(results).encode())
+        kinds.COCO_RESULTS.check(path := folder / f"{args.out or 'coco_results'}.json")
+        results = coco.Numbering.standard(len(detector.names)).results(found, images)
+        write_bytes(path, json.dumps(results).encode())
     else:
-        voc.write_results(found, detector.names, folder / (args.out or "comp4_det_test_"))
+        voc.write_results(found, images, detector.names, folder / (args.out or "comp4_det_test_"))
     say(f"wrote the results for {len(images)} images to {folder}")
 
 
@@ -195,6 +201,7 @@ def train(args: Args) -> None:
             map_epochs=args.mAP_epochs,
             count_from_seen=not args.clear,
             options=shared.options(args),
+            reader=read_as_darknet,
         )
     )
 

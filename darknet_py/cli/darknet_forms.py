@@ -121,4 +121,5 @@ def run(argv: list[str]) -> int:
 
     from darknet_py.cli import darknet_actions
 
-    return int(getattr(darknet_actions, form.split()[-1])(args) or 0)
+    args.action = form.split()[-1]
+    return int(getattr(darknet_actions, args.action)(args) or 0)

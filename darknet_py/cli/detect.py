@@ -56,7 +56,14 @@ def run(args: Args) -> int:
     for kind, output in ((kinds.DETECTIONS, args.json), (kinds.TABLE, args.csv)):
         kind.check(output, *sources.files(), args.cfg, args.weights, args.names)
     sources.check_usable()
-    detector = shared.open_model(Detector, args)
+    options = shared.options(args)
+    if args.ray:
+        from darknet_py.cluster import detect_on_ray, for_driver
+
+        files = args.cfg, args.weights, args.names  # the workers announce the model themselves
+        detector = Detector(*files, model=args.model, **vars(for_driver(options)))
+    else:
+        detector = shared.open_model(Detector, args)
     classes = args.classes and [
         name.strip()
         for text in args.classes
@@ -68,6 +75,7 @@ def run(args: Args) -> int:
 
     places = {f"--{name}": getattr(args, name) for name in ("csv", "save", "crops", "labels")}
     settings = {
+        "--precision": options.precision,
         "--threshold": args.threshold,
         "--nms": args.nms,
         "--classes": None if request.classes is None else request.classes.nonzero()[0].tolist(),
@@ -77,11 +85,9 @@ def run(args: Args) -> int:
     total, journal, failures = sources.count(), records.journal, Failures()
     job = Job(_displays(args), _files(args, sources, records), [records], failures)
     if args.ray:
-        from darknet_py.cluster import detect_on_ray
-
         items = journal.unfinished(sources.items)
         results = journal.unseen(
-            detect_on_ray(args.ray, args.workers, detector, items, request, failures)
+            detect_on_ray(args.ray, args.workers, detector, options, items, request, failures)
         )
     else:
         results = journal.rest(

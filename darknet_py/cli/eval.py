@@ -77,9 +77,7 @@ def _coco(args: shared.Args, detector: "Detector", images: Sequence[str]) -> Non
 
     truth = coco.Annotations(args.coco, detector.names) if args.coco else None
     numbering = truth.numbering if truth else coco.Numbering.for_names(detector.names)
-    for image in images:  # a picture that the annotations lack should fail before the long part
-        numbering.image_id(image)
-    results = numbering.results(detect_all(detector, images, Request(coco.FLOOR, args.nms)))
+    results = numbering.results(detect_all(detector, images, Request(coco.FLOOR, args.nms)), images)
     lines = []
     facts: dict[str, object] = {"images": len(images), "detections": len(results)}
     if args.coco_results:

@@ -1,6 +1,7 @@
 """COCO's result format, and its metrics by faster-coco-eval."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from darknet_py.errors import DarknetError, first_line, needs_extra, quoted
 from darknet_py.files import StrPath, bundled, reading
 from darknet_py.formats.lists import read_names
 from darknet_py.inference.detections import Detections
+from darknet_py.media.naming import distinct_stems
 
 # COCO numbers its 80 categories from 1 to 90.
 CATEGORY_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
@@ -77,7 +79,20 @@ class Numbering:
             return cls(category_ids(names, list(zip(stock, CATEGORY_IDS, strict=True)), "COCO"))
         return cls.standard(len(names))
 
-    def image_id(self, path: str) -> Any:
+    def image_ids(self, paths: Sequence[str]) -> dict[str, Any]:
+        """Pictures whose names would give one id are told apart by their paths."""
+        ids = {path: self._image_id(path) for path in paths}
+        owners: dict[Any, str] = {}
+        for path, number in ids.items():
+            if os.path.abspath(other := owners.setdefault(number, path)) != os.path.abspath(path):
+                if self.images is None:
+                    return dict(zip(paths, distinct_stems(paths), strict=True))
+                raise DarknetError(
+                    f"{other} and {path} are one picture in the COCO annotations; give only one"
+                )
+        return ids
+
+    def _image_id(self, path: str) -> Any:
         if self.images is None:
             match = re.search(r"(?:^|_)([0-9]{1,18})$", PurePath(path).stem)
             return int(match[1]) if match else PurePath(path).stem
@@ -87,10 +102,12 @@ class Numbering:
                 return self.images[ending]
         raise DarknetError(f"{path}: is not in the COCO annotations; give only pictures that are")
 
-    def results(self, detections: Iterable[Detections]) -> list[dict[str, Any]]:
-        results = []
+    def results(
+        self, detections: Iterable[Detections], paths: Sequence[str]
+    ) -> list[dict[str, Any]]:
+        results, ids = [], self.image_ids(paths)  # a missing one fails before the long part
         for found in detections:
-            image_id = self.image_id(found.source)
+            image_id = ids[found.source]
             boxes = found.xyxy.astype(float).clip(0, [found.width, found.height] * 2)
             boxes[:, 2:] -= boxes[:, :2]
             scores = found.confidence.astype(float).round(6).tolist()
@@ -139,7 +156,7 @@ class Annotations:
         scorer = self._library.COCOeval_faster(
             self._truth, found, "bbox", print_function=lambda *_: None
         )
-        scorer.params.imgIds = [self.numbering.image_id(image) for image in images]
+        scorer.params.imgIds = list(self.numbering.image_ids(images).values())
         scorer.evaluate()
         scorer.accumulate()
         scorer.summarize()

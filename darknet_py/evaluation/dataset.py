@@ -11,8 +11,9 @@ from darknet_py.errors import DarknetError, Problems, warn
 from darknet_py.files import StrPath, not_found
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import Labels, clip_labels, label_path, read_labels
+from darknet_py.media.images import read_image
 from darknet_py.media.listing import LIST_SUFFIXES
-from darknet_py.media.reading import IMAGE_SUFFIXES, suffix_of
+from darknet_py.media.reading import IMAGE_SUFFIXES, Reader, suffix_of
 from darknet_py.media.sources import image_files
 
 
@@ -38,9 +39,12 @@ def list_images(source: StrPath | DataFile, key: str) -> list[str]:
 class DataSet:
     images: Sequence[str]
     labels: Sequence[Labels]
+    reader: Reader = read_image
 
     @classmethod
-    def read(cls, images: Sequence[str], classes: int | None) -> "DataSet":
+    def read(
+        cls, images: Sequence[str], classes: int | None, reader: Reader = read_image
+    ) -> "DataSet":
         """Read every label file, and refuse with all that is wrong in them."""
         labels, problems, unlabelled = [], [], []
         for image in images:
@@ -67,7 +71,7 @@ class DataSet:
                 f"{len(unlabelled)} of {len(images)} pictures have no label file, such as "
                 f"{unlabelled[0]}; they count as having no objects"
             )
-        return cls(images, labels)
+        return cls(images, labels, reader)
 
     def clipped(self) -> "DataSet":
         """The boxes that Darknet learns from. Its scoring takes them as written."""
@@ -80,7 +84,7 @@ class DataSet:
         skipped = [len(old) - len(new) for old, new in zip(self.labels, labels, strict=True)]
         self._report(cut, "reach outside the picture and are clipped")
         self._report(skipped, "have no size inside the picture and are skipped")
-        return DataSet(self.images, labels)
+        return DataSet(self.images, labels, self.reader)
 
     def report_unmatchable(self) -> None:
         empty = [int((rows[:, 3:] <= 0).any(1).sum()) for rows in self.labels]

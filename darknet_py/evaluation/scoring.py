@@ -15,6 +15,8 @@ from darknet_py.inference.detections import Detections
 from darknet_py.inference.detector import Detector, Request
 from darknet_py.inference.nms import exponent, suppress
 from darknet_py.media.frames import Frame
+from darknet_py.media.images import read_image
+from darknet_py.media.reading import Reader
 from darknet_py.media.sources import picture_series
 
 
@@ -140,12 +142,18 @@ def evaluate(
     def score(frame: Frame, candidates: Detections) -> Matches:
         return match(candidates, *labels[frame.source], rules, beta)
 
-    matches = list(detect_all(detector, dataset.images, Request(rules.floor, 0), score))
+    matches = list(
+        detect_all(detector, dataset.images, Request(rules.floor, 0), dataset.reader, score)
+    )
     return summarize(matches, dataset, list(detector.names), rules)
 
 
 def evaluate_images(
-    detector: Detector, images: Sequence[str], rules: Definition, data: DataFile | None = None
+    detector: Detector,
+    images: Sequence[str],
+    rules: Definition,
+    data: DataFile | None = None,
+    reader: Reader = read_image,
 ) -> Report:
     """Read the pictures' labels, and the difficult objects that `data` names, and score."""
     classes, difficult = len(detector.names), None
@@ -158,7 +166,7 @@ def evaluate_images(
                 f"lists {len(paths)} entries for {len(images)} pictures", "difficult"
             )
         difficult = [read_labels(path, classes) if path.exists() else None for path in paths]
-    dataset = DataSet.read(images, classes)
+    dataset = DataSet.read(images, classes, reader)
     dataset.report_unmatchable()
     return evaluate(detector, dataset, rules, difficult)
 
@@ -167,9 +175,10 @@ def detect_all(
     detector: Detector,
     images: Sequence[str],
     request: Request,
+    reader: Reader = read_image,
     then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
 ) -> Iterator[Any]:
     with Progress(len(images), " images", leave=False) as bar:
-        for _, result in detector.process([picture_series(images)], request, then=then):
+        for _, result in detector.process([picture_series(images, reader)], request, then=then):
             yield result
             bar.update()

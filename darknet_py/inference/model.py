@@ -11,6 +11,7 @@ from darknet_py import zoo
 from darknet_py.dialect import Dialect
 from darknet_py.engines.base import Engine
 from darknet_py.engines.choose import open_engine
+from darknet_py.engines.recipe import Recipe
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.formats.cfg import Config
@@ -18,7 +19,6 @@ from darknet_py.formats.source import FileLike, Source
 from darknet_py.inference.names import named_in, names_and_file
 from darknet_py.inference.pipeline import chunks, ordered_map
 from darknet_py.media.frames import Frame, Series
-from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image
 from darknet_py.options import Options, checked_size
 
@@ -63,13 +63,12 @@ class Model:
             model, cfg = cfg, None
         files = zoo.resolve(model, cfg, weights, dialect)
         options = replace(options, dialect=files.dialect)
-        if threads:
-            cv2.setNumThreads(threads)
         config = Config.read(files.cfg)
         self.weights = Source.of(files.weights, "weights")
         opened = open_engine(config, self.weights, options)
         config.report(opened.spec.notes)
         self._adopt(opened, config, files.names if names is None else names, options, self.weights)
+        self._recipe = Recipe.of(opened, config, self.weights, options)
 
     @classmethod
     def on_engine(
@@ -100,9 +99,19 @@ class Model:
                 f"{cfg}: takes {spec.width}x{spec.height}x{spec.channels} values, not a picture; "
                 "give it tensors through Darknet.load"
             )
-        self.engine, self.config, self.options, self.spec = engine, config, options, spec
+        self._engine, self.config, self.options, self.spec = engine, config, options, spec
         self.resize = spec.resize_for(options.resize)
         self.names, self.names_file = names_and_file(names, config, spec.classes, weights)
+
+    @property
+    def engine(self) -> Engine:
+        # A copy opens it at first use: an error while unpickling would hang a process pool.
+        if "_engine" not in vars(self):
+            vars(self).setdefault("_engine", self._recipe.engine())
+        return self._engine
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
 
     def describe(self) -> str:
         spec, engine = self.spec, self.engine
@@ -116,7 +125,7 @@ class Model:
         return f"<{type(self).__name__} {self.describe()}>"
 
     def reset(self) -> None:
-        """Clear the state of recurrent layers, which otherwise lasts from call to call."""
+        """Clear this thread's recurrent state, which otherwise lasts from call to call."""
         self.engine.reset()
 
     def _stream(
@@ -147,7 +156,8 @@ class Model:
             many = series.is_bulk
             workers = 1 if series.in_step else self.engine.workers(many)
             batches = chunks(series.frames, self.engine.batch if many else 1, lambda f: f.size)
-            for outcomes in ordered_map(partial(work, many=many), batches, workers, size):
+            step = self.engine.in_sequence(partial(work, many=many), fresh=series.has_video)
+            for outcomes in ordered_map(step, batches, workers, size):
                 for outcome in outcomes:
                     if not isinstance(outcome, DarknetError):
                         yield outcome

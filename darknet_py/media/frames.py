@@ -54,6 +54,7 @@ class Series:
     frames: Iterable[Frame]
     is_bulk: bool = False
     in_step: bool = False  # the next frame is not asked for until this one is answered
+    has_video: bool = False
 
 
 def failed(item: Item, error: DarknetError, number: int = 0) -> Frame:

@@ -76,3 +76,12 @@ def output_names(paths: Sequence[str], relatives: Sequence[str]) -> list[str]:
     return [
         r if stem.casefold() in shared else stem for r, stem in zip(relatives, stems, strict=True)
     ]
+
+
+def distinct_stems(paths: Sequence[str]) -> list[str]:
+    """Ids for result files: each file's stem, with more of its path if that is not enough."""
+    unique, names = Unique(), output_names(paths, [os.path.basename(path) for path in paths])
+    return [
+        unique(os.path.abspath(p), PurePath(n).as_posix())
+        for p, n in zip(paths, names, strict=True)
+    ]

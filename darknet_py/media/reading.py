@@ -18,13 +18,20 @@ from darknet_py.files import StrPath, writing
 from darknet_py.formats.source import Source
 from darknet_py.media import live
 from darknet_py.media.frames import Frame, Item, Moment, Series, failed, marking_last
-from darknet_py.media.images import NotAPicture, PictureFile, as_image, as_source, is_file
+from darknet_py.media.images import (
+    NotAPicture,
+    PictureFile,
+    as_image,
+    as_source,
+    is_file,
+    read_image,
+)
 from darknet_py.media.pixels import Image
 
 if TYPE_CHECKING:
     from darknet_py.media.video import Video
 
-Reader = Callable[[str], Image]  # reads a picture's file another way than a viewer does
+Reader = Callable[[str], Image]  # read_image or read_as_darknet
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .apng .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif "
     ".heic".split()
@@ -41,16 +48,16 @@ def open_video(item: Item) -> "Video":
     return Video(item)
 
 
-def picture_frame(picture: Any, index: int = 0, reader: Reader | None = None) -> Frame:
+def picture_frame(picture: Any, index: int = 0, reader: Reader = read_image) -> Frame:
     """A picture that is to have one result."""
     if isinstance(picture, str | os.PathLike):
         item, index = Item("file", os.fspath(picture), os.fspath(picture)), 0
     else:
         item = Item("object", picture)
-    if reader:
-        return Frame(item, index, partial(reader, picture))
     if not is_file(picture):
         return _in_memory(item, index)
+    if reader is not read_image:
+        return Frame(item, index, partial(reader, picture))
     try:
         file = PictureFile(picture)
     except DarknetError as error:
@@ -93,7 +100,7 @@ def series_of(item: Item, index: int = 0) -> Series:
 def _open(item: Item, index: int) -> Series:
     if item.kind == "camera":
         connect = partial(live.open_camera, item)
-        return Series(live.newest_frames(item, connect(), connect), in_step=True)
+        return Series(live.newest_frames(item, connect(), connect), in_step=True, has_video=True)
     if item.kind == "address":
         return _open_address(item)
     if item.kind == "file":
@@ -125,7 +132,7 @@ def _open_file(item: Item, source: Source, local: Item) -> Series:
             raise error from None
     video.item = item
     if not video.is_picture():
-        return Series(video.frames(), is_bulk=True)
+        return Series(video.frames(), is_bulk=True, has_video=True)
     with video:
         try:
             return _pictures(
@@ -146,9 +153,9 @@ def _open_address(item: Item) -> Series:
         frames = live.newest_frames(
             item, video.as_they_come(), lambda: open_video(item).as_they_come()
         )
-        return Series(frames, in_step=True)
+        return Series(frames, in_step=True, has_video=True)
     if not (video.is_picture() or video.needs_download()):
-        return Series(video.frames(), is_bulk=True)
+        return Series(video.frames(), is_bulk=True, has_video=True)
     video.close()
     with (
         writing(tempfile.gettempdir()),

@@ -11,7 +11,7 @@ from darknet_py.files import StrPath, locate, not_found
 from darknet_py.formats.lists import read_paths
 from darknet_py.media import listing, naming
 from darknet_py.media.frames import BULK, Item, Series, failed
-from darknet_py.media.images import is_file
+from darknet_py.media.images import is_file, read_image
 from darknet_py.media.listing import LIST_SUFFIXES, VIDEO_SUFFIXES
 from darknet_py.media.reading import (
     Reader,
@@ -24,7 +24,7 @@ from darknet_py.media.reading import (
 from darknet_py.redaction import is_address, redact
 
 
-def picture_series(pictures: Sequence[Any], reader: Reader | None = None) -> Series:
+def picture_series(pictures: Sequence[Any], reader: Reader = read_image) -> Series:
     """One frame for each picture."""
     frames = (picture_frame(picture, index, reader) for index, picture in enumerate(pictures))
     return Series(frames, len(pictures) >= BULK, len(pictures) == 1)
@@ -136,7 +136,8 @@ class Sources:
             items = list(group)
             if at_hand and len(items) >= BULK:
                 each = (self._open(item, index).frames for index, item in enumerate(items))
-                yield Series(chain.from_iterable(each), is_bulk=True)
+                has_video = any(suffix_of(item.source) in VIDEO_SUFFIXES for item in items)
+                yield Series(chain.from_iterable(each), is_bulk=True, has_video=has_video)
                 continue
             for index, item in enumerate(items):
                 if item.kind == "stdin":

@@ -15,6 +15,7 @@ import av
 from av.video.reformatter import VideoReformatter
 
 from darknet_py import limits
+from darknet_py.cores import usable_cores
 from darknet_py.errors import DarknetError
 from darknet_py.files import reading
 from darknet_py.media.frames import Frame, Item, Moment, marking_last
@@ -208,7 +209,7 @@ class Video:
 
     def frames(self) -> Iterator[Frame]:
         """Every frame of a recording. One that is damaged or cut short says so after the last."""
-        self._stream.thread_type = "AUTO"
+        self._stream.thread_type, self._stream.thread_count = "AUTO", min(usable_cores(), 8)
         count = 0
         with self:
             for frame in marking_last(self._timed()):

@@ -20,16 +20,13 @@ FORMAT = 1
 
 def settings_of(model: Model) -> dict[str, Any]:
     """All about a model that shapes its results."""
-    with model.weights.open() as stream:
-        weights = hashlib.file_digest(stream, xxh3_128).hexdigest()
     cfg = [(s.name, [(k, e.value) for k, e in s.entries.items()]) for s in model.config.sections]
     return {
-        "weights": weights,
+        "weights": model.engine.digest,
         "cfg": xxh3_128(json.dumps(cfg).encode()).hexdigest(),
         "dialect": model.spec.dialect,
         "size": [model.spec.width, model.spec.height],
         "resize": model.resize,
-        "precision": model.options.precision,
     }
 
 

@@ -11,9 +11,9 @@ from darknet_py.evaluation.dataset import DataSet
 from darknet_py.factory import build_layers
 from darknet_py.inference.pipeline import ordered_map
 from darknet_py.layers.heads import Size
-from darknet_py.media.images import read_image
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import with_channels
+from darknet_py.media.reading import Reader
 from darknet_py.network import Darknet
 from darknet_py.training.augment import Augmenter, Sample
 
@@ -22,12 +22,12 @@ RESIZE_EVERY = 10
 CACHE_BYTES = 1 << 30
 
 
-def check_images(images: Iterable[str], workers: int) -> dict[str, Size]:
+def check_images(images: Iterable[str], workers: int, read: Reader) -> dict[str, Size]:
     """Decode each picture once, so that none fails hours in. Returns their sizes."""
 
     def inspect(path: str) -> Size | str:
         try:
-            height, width = read_image(path).shape[:2]
+            height, width = read(path).shape[:2]
         except DarknetError as error:
             return str(error)
         return width, height
@@ -53,7 +53,7 @@ class Batches:
         largest picture, and `start` is the iteration that the run counts on from."""
         self.net, self.dataset, self.seed, self.slots = net, dataset, seed, slots
         self.augmenter, self.start = Augmenter(net), start
-        self._read = lru_cache(CACHE_BYTES // largest)(read_image)
+        self._read = lru_cache(CACHE_BYTES // largest)(dataset.reader)
         self._builds = lru_cache(None)(self._builds_at)
 
     def _builds_at(self, size: Size) -> bool:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from darknet_py import charts
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files import reading, replacing, writing
+from darknet_py.files import reading, replacing, sweep, writing
 from darknet_py.network import Darknet
 from darknet_py.storage import array_fault
 
@@ -138,7 +138,7 @@ class Run:
 def is_sound(net: Darknet) -> bool:
     """Whether a file of these weights would load again."""
     arrays = (array for layer in net.layers for array in layer.arrays())
-    return not any(array_fault(array.name, array.values.detach()) for array in arrays)
+    return not any(array_fault(array.name, array.values.detach(), net.dialect) for array in arrays)
 
 
 def interrupted_runs(folder: Path, stem: str) -> list[Run]:
@@ -149,5 +149,6 @@ def interrupted_runs(folder: Path, stem: str) -> list[Run]:
 
 
 def new_run(folder: Path, stem: str) -> Run:
+    sweep([*folder.glob(".*"), *folder.glob("run*/.*")])
     places = (Run(folder / f"run{n}" if n > 1 else folder, stem) for n in count(1))
     return next(run for run in places if not run.is_used() and run.claim())

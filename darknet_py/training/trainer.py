@@ -15,6 +15,7 @@ import torch
 
 from darknet_py import loading
 from darknet_py.console import Progress, expendable_output, tell
+from darknet_py.cores import limit_threads, usable_cores
 from darknet_py.engines.torch_engine import TorchEngine
 from darknet_py.errors import DarknetError, DarknetWarning
 from darknet_py.evaluation.dataset import DataSet, data_file, list_images
@@ -25,8 +26,10 @@ from darknet_py.formats.source import Source
 from darknet_py.inference.detector import Detector
 from darknet_py.inference.names import class_names
 from darknet_py.layers.heads import AnchorHead
+from darknet_py.media.images import read_image
+from darknet_py.media.reading import Reader
 from darknet_py.network import Darknet
-from darknet_py.options import Options, usable_cores
+from darknet_py.options import Options
 from darknet_py.training.batches import Batches, check_images
 from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group, joined
@@ -56,6 +59,7 @@ class Plan:
     resume: bool | None = None  # see Job.claim
     count_from_seen: bool = False  # go on from the weights' own counter, as Darknet does
     options: Options = Options()
+    reader: Reader = read_image
 
 
 def train(plan: Plan) -> Darknet:
@@ -73,14 +77,12 @@ class Trainer:
     def __init__(self, plan: Plan, group: Group) -> None:
         """Read and check the job, in this process alone."""
         self.plan, self.group, options = plan, group, plan.options
-        if options.threads:
-            torch.set_num_threads(options.threads)
+        limit_threads(options.threads)
         self.workers = min(options.threads or usable_cores(), 12)
         config = Config.read(plan.cfg)
         self.net = net = loading.load(
             config, plan.weights, options.dialect, options.size, backbone=True, seed=plan.seed
         )
-        config.report(net.config.notes())
         check_trainable(net, config)
         if net.input_shape.c not in (1, 3):
             raise config.net.error("training takes pictures; set channels to 1 or 3", "channels")
@@ -104,6 +106,7 @@ class Trainer:
         self.batches = Batches(
             self.net, self.dataset, self.plan.seed, slots, largest, self.history.start
         )
+        self.net.config.report(self.net.config.notes())  # now that training has read its keys
 
     def _read_data(self, config: Config) -> tuple[Path, DataSet]:
         """Read the labels. Returns the output folder, and the training set as it is written."""
@@ -113,13 +116,15 @@ class Trainer:
             data.check_classes(classes)
         self.names = class_names(data.names() if data else None, config, classes)
         written = DataSet.read(
-            list_images(data or plan.data, "train"), min(h.classes for h in self.net.heads)
+            list_images(data or plan.data, "train"),
+            min(h.classes for h in self.net.heads),
+            plan.reader,
         )
         self.dataset = written.clipped()
         valid = plan.valid or (data if data and "valid" in data.options else None)
         self.valid = None
         if valid and plan.map_every != 0:
-            self.valid = DataSet.read(list_images(valid, "valid"), classes)
+            self.valid = DataSet.read(list_images(valid, "valid"), classes, plan.reader)
         elif plan.map_every != 0 and (plan.map_every or plan.map_epochs):
             self.valid = written  # as in Darknet
             self._tell("no valid pictures are named, so mAP is scored on the training pictures")
@@ -131,7 +136,9 @@ class Trainer:
     def _check_pictures(self) -> int:
         """Returns the largest one's bytes."""
         images = self.dataset.images
-        sizes = check_images([*images, *(self.valid.images if self.valid else ())], self.workers)
+        sizes = check_images(
+            [*images, *(self.valid.images if self.valid else ())], self.workers, self.plan.reader
+        )
         report_unlearnable(self.net, self.dataset.labels, [sizes[path] for path in images])
         return 3 * max(map(math.prod, sizes.values()))
 
