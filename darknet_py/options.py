@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from numbers import Real
 
-from darknet_py.cores import usable_cores as usable_cores
 from darknet_py.dialect import DIALECTS, Dialect
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath

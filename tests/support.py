@@ -95,8 +95,8 @@ def encode_video(path, images, times=None, codec="libx264", rate=25, sound=0, **
     rotation, muxer = settings.pop("rotation", 0), settings.pop("muxer", {})
     with av.open(str(path), "w", settings.pop("format", None), muxer) as file:
         stream = file.add_stream(codec, rate, **settings)
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             stream.set_display_rotation(rotation)
         audio = file.add_stream("flac", 8000, layout="mono") if sound else None

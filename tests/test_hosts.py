@@ -35,10 +35,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from darknet_py import Classifier, Darknet, DarknetError, DarknetWarning, Detector, dnn, files
+from darknet_py.cores import usable_cores
 from darknet_py.engines.base import LanePool
 from darknet_py.engines.choose import pick_device
 from darknet_py.engines.torch_engine import DeviceLane, TorchEngine, open_device
-from darknet_py.options import Options, usable_cores
+from darknet_py.options import Options
 
 both_engines = pytest.mark.parametrize("engine", ["openvino", "torch"])
 RECURRENT = cfg_text(

@@ -80,7 +80,7 @@ def pixels(frame: av.VideoFrame) -> Image:
 
 class Video:
     def __init__(self, item: Item) -> None:
-        self.item = item
+        self.item, self._opened = item, time.monotonic()
         with _opening(item):
             self._container = container = _open(item)
         stream = container.streams.best("video")
@@ -155,7 +155,7 @@ class Video:
         return bool(size > 0 or stated) or self._outruns_the_clock()
 
     def _outruns_the_clock(self) -> bool:
-        """With no stated end, it is a recording if it ends or keeps coming faster than it plays."""
+        """With no stated end, it is a recording if it keeps coming faster than it plays."""
         held, seen, due = sum(packet.size for packet in self._ahead), 0, time.monotonic() + 0.5
         for packet in self._packets:
             self._ahead.append(packet)
@@ -166,7 +166,9 @@ class Video:
                 if (len(self._ahead) - seen) * self._step < 1:
                     return False
                 seen, due = len(self._ahead), time.monotonic() + 0.5
-        return not self._broke_off
+        return len(self._ahead) <= 1 or len(self._ahead) * self._step > 2 * (
+            time.monotonic() - self._opened
+        )
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         while True:
@@ -209,7 +211,8 @@ class Video:
 
     def frames(self) -> Iterator[Frame]:
         """Every frame of a recording. One that is damaged or cut short says so after the last."""
-        self._stream.thread_type, self._stream.thread_count = "AUTO", min(usable_cores(), 8)
+        codec = self._stream.codec_context
+        codec.thread_type, codec.thread_count = "AUTO", min(usable_cores(), 8)
         count = 0
         with self:
             for frame in marking_last(self._timed()):
@@ -229,8 +232,10 @@ class Video:
     def _check_whole(self, count: int) -> None:
         if stated := self._stated_seconds():
             is_cut = self._reached < stated - max(2 * self._longest_gap, 0.25)
-        else:
-            is_cut = self._broke_off and self._format != "mpjpeg"  # which always ends so
+        else:  # MJPEG parts, and an answer of no stated length, always end with an error
+            is_cut = (
+                self._broke_off and self._format != "mpjpeg" and (self._container.size or 0) > 0
+            )
         part = f"{count} of its {self.stated_frames}" if self.stated_frames else count
         if is_cut:
             raise DarknetError(f"{self.item.source}: ends after {part} frames; it is cut short")

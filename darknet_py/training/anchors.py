@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from darknet_py.cores import usable_cores
 from darknet_py.errors import DarknetError
 from darknet_py.evaluation.dataset import DataSet, list_images
 from darknet_py.files import StrPath
@@ -14,7 +15,6 @@ from darknet_py.formats.cfg import Config
 from darknet_py.inference.boxes import size_iou
 from darknet_py.inference.pipeline import ordered_map
 from darknet_py.media.images import read_image
-from darknet_py.options import usable_cores
 
 RESTARTS = 8
 ROUNDS = 200

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import nn
 
 from darknet_py.engines.choose import pick_device
-from darknet_py.engines.torch_engine import open_device
+from darknet_py.engines.devices import open_device
 from darknet_py.errors import DarknetError, ToldElsewhereError
 
 T = TypeVar("T")
