@@ -171,9 +171,9 @@ def test_its_own_pictures_are_not_read_back(photos, dpy):
 
 
 def test_labels_are_replaced_only_on_request(photos, dpy, qr):
-    Path("b/x.txt").write_text("mine")
+    Path("b/x.txt").write_text("0 .5 .5 .1 .1")
     assert "kept 1 existing" in dpy("detect", "b", *QR, "--labels", "b").err
-    assert Path("b/x.txt").read_text() == "mine"
+    assert Path("b/x.txt").read_text() == "0 .5 .5 .1 .1"
     dpy("detect", "b", *QR, "--labels", "b", "--overwrite-labels")
     np.testing.assert_allclose(
         np.sort(read_labels("b/x.txt")[:, 1:], 0), np.sort(qr(QR_PICTURE).xywhn, 0), atol=0.01

@@ -75,7 +75,10 @@ def test_five_gigabytes_of_something_else(role, pair):
 def test_a_picture_with_too_many_pixels(dpy):
     chunk = b"IHDR" + struct.pack(">IIBBBBB", 30_000, 30_000, 8, 2, 0, 0, 0)
     Path("a.png").write_bytes(
-        b"\x89PNG\r\n\x1a\n\0\0\0\r" + chunk + struct.pack(">I", zlib.crc32(chunk))
+        b"\x89PNG\r\n\x1a\n\0\0\0\r"
+        + chunk
+        + struct.pack(">I", zlib.crc32(chunk))
+        + b"\0\0\0\0IDAT"
     )
     dpy("detect", "a.png", *QR).refused("30000x30000", "limit")
 
@@ -174,6 +177,7 @@ def test_local_work_opens_no_connection(job, pair, home, tmp_path):
     if job == "int8":
         pytest.importorskip("nncf", reason="needs the int8 extra")
     write_picture(tmp_path / "set/a.png").with_suffix(".txt").write_text("0 .5 .5 .3 .3\n")
+    pair[0].write_text(DETECTOR.replace("[net]", "[net]\nbatch=2"))
     line = {
         "detect": ["detect", "set", *flags(*pair)],
         "export": ["export", *flags(*pair), "-o", "m.onnx"],

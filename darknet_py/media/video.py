@@ -66,8 +66,11 @@ def _open(item: Item, kind: str | None = None) -> Any:
 def download(item: Item, file: IO[bytes]) -> None:
     """Fetch what is behind an address, with the logins and protocols that video has."""
     with _opening(item), _open(item, "data") as container:
-        for packet in container.demux():
-            file.write(packet)
+        try:
+            for packet in container.demux():
+                file.write(packet)
+        except av.FFmpegError:  # an answer of no stated length ends so; decoding will judge it
+            pass
     file.flush()
 
 
