@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from darknet_py import kinds
 from darknet_py.cli import shared
+from darknet_py.cli.process import keep_freed_memory
 from darknet_py.cli.shared import Args
 from darknet_py.console import printable, say, tell
 from darknet_py.errors import UsageError
@@ -48,6 +49,8 @@ def run(args: Args) -> int:
     _check(args)
     resume = shared.resume(args)
     from darknet_py.inference.detector import Detector
+    from darknet_py.media.frames import BULK
+    from darknet_py.media.opencv import cv2
     from darknet_py.media.sources import Sources
     from darknet_py.outputs.job import Failures, Job
     from darknet_py.outputs.records import Records
@@ -73,6 +76,9 @@ def run(args: Args) -> int:
         args.threshold, args.nms, classes, keep_image=bool(args.save or args.show or args.crops)
     )
 
+    keep_freed_memory(all_of_it=False)
+    if len(sources.items) >= BULK:  # pictures run side by side, and more threads would only spin
+        cv2.setNumThreads(0)
     places = {f"--{name}": getattr(args, name) for name in ("csv", "save", "crops", "labels")}
     settings = {
         "--precision": options.precision,

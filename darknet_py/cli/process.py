@@ -79,14 +79,14 @@ def _explain(error: Exception) -> list[str]:
     return []
 
 
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and training then spends a quarter of its time
-    faulting them in again."""
-    trim_threshold, mmap_max = -1, -4
+def keep_freed_memory(all_of_it: bool = True) -> None:
+    """glibc hands large blocks back at once. Faulting them in again takes a quarter of the time
+    of training, and as much of decoding a picture."""
+    trim_threshold, mmap_threshold, mmap_max = -1, -3, -4
     with suppress(OSError, AttributeError):
         mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, 2**31 - 1 if all_of_it else 32 << 20)
+        mallopt(*(mmap_max, 0) if all_of_it else (mmap_threshold, 16 << 20))
 
 
 def _flush_or_drop_stdout() -> None:

@@ -1,6 +1,7 @@
 """OpenVINO, imported so that it sends nothing. Every other module takes it from here."""
 
 import ctypes
+import importlib
 import os
 import sys
 import threading
@@ -9,8 +10,16 @@ from functools import cache
 # With its telemetry package unimportable, OpenVINO and NNCF use their built-in stubs.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
+# Half of OpenVINO's import is its converter, which it can do without until that is called.
+CONVERTER = "openvino.tools.ovc"
+sys.modules.setdefault(CONVERTER, None)  # type: ignore[arg-type]
+
 import openvino as ov  # noqa: E402
 import openvino.opset13 as ops  # noqa: E402
+
+if sys.modules[CONVERTER] is None:
+    del sys.modules[CONVERTER]
+    ov.convert_model = lambda *a, **k: importlib.import_module(CONVERTER).convert_model(*a, **k)
 
 __all__ = ["abandon", "compiling", "core", "ops", "ov", "settings"]
 

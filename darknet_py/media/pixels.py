@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Image: TypeAlias = np.ndarray  # uint8, (H, W, 3) BGR
 ORIENTATION_TAG = 274
-STRIP_PIXELS = 1 << 21  # converted at a time, so that a huge picture is not held three times
+STRIP_PIXELS = 1 << 20  # converted at a time, so that a huge picture is not held three times
 DARK = 1 << 13  # 16-bit values that all stay below this show as black
 
 
@@ -93,13 +93,16 @@ def _from_bytes(picture: "PIL.Image.Image") -> Image:
     clear = picture.has_transparency_data
     if clear and picture.mode == "RGBA":
         clear = picture.getchannel("A").getextrema() not in ((0, 0), (255, 255))
-    mode, order = ("RGBA", "BGRA") if clear else ("RGB", "BGR")
+    mode, order = ("RGBA", "BGRA") if clear else ("RGB", "RGBX")  # which Pillow merely copies
     image, rows = np.empty((height, width, 3), np.uint8), -(-STRIP_PIXELS // width)
     for top in range(0, height, rows):
         strip = picture.crop((0, top, width, min(top + rows, height))) if rows < height else picture
         data = (strip if strip.mode == mode else strip.convert(mode)).tobytes("raw", order)
-        pixels = np.frombuffer(data, np.uint8).reshape(-1, width, len(order))
-        image[top : top + rows] = _on_white(pixels) if clear else pixels
+        pixels = np.frombuffer(data, np.uint8).reshape(-1, width, 4)
+        if clear:
+            image[top : top + rows] = _on_white(pixels)
+        else:
+            cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGR, image[top : top + rows])
     return image
 
 
