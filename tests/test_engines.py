@@ -220,3 +220,13 @@ def test_rounding_that_a_network_amplifies_is_no_disagreement():
     expected = np.linspace(1, 2, 5000)
     assert agree(expected * 1.01, expected, nearby=expected * 1.005)
     assert not agree(expected * 1.01, expected, nearby=expected * 1.000001)
+
+
+def test_the_cache_key_covers_every_module(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "PACKAGE", tmp_path)
+    (module := tmp_path / "any/depth/at/all.py").parent.mkdir(parents=True)
+    digests = set()
+    for text in ("x = 1", "x = 2"):
+        module.write_text(text)
+        digests.add(cache._code_digest.__wrapped__())
+    assert len(digests) == 2

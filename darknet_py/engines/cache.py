@@ -61,9 +61,8 @@ def fetch(
 def _code_digest() -> str:
     """Any change to the library makes old entries unreachable, released or not."""
     digest = xxh3_128()
-    for pattern in ("*.py", "engines/*.py", "formats/*.py", "layers/*.py", "inference/*.py"):
-        for path in sorted(PACKAGE.glob(pattern)):
-            digest.update(path.read_bytes())
+    for path in sorted(PACKAGE.rglob("*.py")):
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
