@@ -3,16 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from darknet_py.errors import DarknetError, DarknetWarning
+from darknet_py.common.errors import DarknetError, DarknetWarning, Stopped
+from darknet_py.common.version import __version__
 
 if TYPE_CHECKING:
+    from darknet_py.common.progress import Progress
+    from darknet_py.conversion.export import export
+    from darknet_py.evaluation.evaluate import evaluate
     from darknet_py.inference.classifier import Classification, Classifier
     from darknet_py.inference.detections import Detections
     from darknet_py.inference.detector import Detector
-    from darknet_py.network import Darknet
+    from darknet_py.network.darknet import Darknet
+    from darknet_py.network.layers import Array, Layer, Shape, Site, activation, layer
+    from darknet_py.parity.compare import compare, dump
+    from darknet_py.training.train import train
 
-__version__ = "0.1.0"
 __all__ = [
+    "Array",
     "Classification",
     "Classifier",
     "Darknet",
@@ -20,19 +27,42 @@ __all__ = [
     "DarknetWarning",
     "Detections",
     "Detector",
+    "Layer",
+    "Progress",
+    "Shape",
+    "Site",
+    "Stopped",
+    "__version__",
+    "activation",
+    "compare",
+    "dump",
+    "evaluate",
+    "export",
+    "layer",
+    "train",
 ]
 
 # Imported on first use: torch alone takes seconds, and a cached model never needs it.
 _HOMES = {
-    "Classification": "inference.classifier",
-    "Classifier": "inference.classifier",
-    "Darknet": "network",
-    "Detections": "inference.detections",
-    "Detector": "inference.detector",
+    "common.progress": "Progress",
+    "conversion.export": "export",
+    "evaluation.evaluate": "evaluate",
+    "inference.classifier": "Classification Classifier",
+    "inference.detections": "Detections",
+    "inference.detector": "Detector",
+    "network.darknet": "Darknet",
+    "network.layers": "Array Layer Shape Site activation layer",
+    "parity.compare": "compare dump",
+    "training.train": "train",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

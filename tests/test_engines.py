@@ -9,6 +9,9 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from darknet_py.engines.graph import Graph
+from darknet_py.engines.torch_engine import DeviceLane, true_float32
+from darknet_py.parity.measure import agree, worst_error
 from support import (
     BN,
     DETECTOR,
@@ -31,10 +34,7 @@ from support import (
 from darknet_py import DarknetError, DarknetWarning, Detector
 from darknet_py.engines import cache, convert, winograd
 from darknet_py.engines.base import LanePool
-from darknet_py.engines.graph import Graph
 from darknet_py.engines.runtime import core, settings
-from darknet_py.engines.torch_engine import DeviceLane, true_float32
-from darknet_py.parity.measure import agree, worst_error
 
 CAPABILITIES = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 

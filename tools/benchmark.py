@@ -22,17 +22,18 @@ from pathlib import Path
 
 import torch
 
-from darknet_py import Darknet, DarknetError, Detector, charts, zoo
-from darknet_py.console import say, table
-from darknet_py.engines import onnx_export
-from darknet_py.files import bundled
+from darknet_py import Darknet, DarknetError, Detector, export, zoo
+from darknet_py.cli.console import say
+from darknet_py.common import charts
+from darknet_py.common.files import bundled
+from darknet_py.common.pipeline import ordered_map
+from darknet_py.common.text import table
+from darknet_py.engines.options import checked_size
 from darknet_py.formats.cfg import Config
-from darknet_py.inference.pipeline import ordered_map
+from darknet_py.inference.timing import median_seconds
 from darknet_py.media.images import read_image, write_image
-from darknet_py.options import checked_size
+from darknet_py.network.seeded import make_lively
 from darknet_py.parity.libdarknet import Library, plain_cfg
-from darknet_py.parity.seeded import make_lively
-from darknet_py.timing import median_seconds
 
 TOOLS = Path(__file__).resolve().parent
 BASELINE = "OpenCV 4"
@@ -132,7 +133,7 @@ def contestants(
     if args.quick:
         return
     exported = subject.cfg.with_suffix(".onnx")
-    onnx_export.export(onnx_export.Plain(Darknet.load(subject.cfg, subject.weights)), exported, [])
+    export(subject.cfg, exported, weights=subject.weights)
     yield (
         "ONNX Runtime",
         start_peer(subject.peer(sys.executable, "onnxruntime", args.image, exported), stack),

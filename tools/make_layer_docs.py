@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from darknet_py import dialect
+from darknet_py.formats import dialect
 from darknet_py.formats.cfg import Config
-from darknet_py.layers import REGISTRY, activations
-from darknet_py.loading import outline
+from darknet_py.network.darknet import build_network
+from darknet_py.network.layers import REGISTRY, activations
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "layers.md"
@@ -21,7 +21,7 @@ def keys_read() -> dict[str, set[str]]:
     cfgs: list[bytes | Path] = [MORE, *(ROOT / "tests" / "cases").glob("*.cfg")]
     for cfg in cfgs:
         fork = cfg.name.split("-")[0] if isinstance(cfg, Path) else "alexeyab"
-        for layer in outline(Config.read(cfg), None, fork, None).layers:
+        for layer in build_network(Config.read(cfg), None, fork, None).layers:
             keys[layer.kind] |= layer.section.asked
     return keys
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from darknet_py import Darknet
+from darknet_py.network.seeded import make_lively, seeded_input
 from darknet_py.parity.libdarknet import Library
-from darknet_py.parity.seeded import make_lively, seeded_input
 
 CASES = Path(__file__).resolve().parent.parent / "tests" / "cases"
 STEPS = 3

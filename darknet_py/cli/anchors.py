@@ -1,7 +1,7 @@
 import argparse
 
-from darknet_py import kinds
 from darknet_py.cli import shared
+from darknet_py.common import kinds
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,18 +21,18 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: shared.Args) -> None:
-    from darknet_py.evaluation.dataset import data_file
+    from darknet_py.evaluation.dataset import Data
     from darknet_py.training.anchors import Layout, anchors_for
 
-    data = data_file(args.data)
-    kinds.ANCHORS.check(args.json, args.data, args.cfg, *(data.files() if data else ()))
+    data = Data(args.data)
+    kinds.ANCHORS.check(args.json, args.cfg, *data.files())
 
     layout = (
         Layout.of_cfg(args.cfg, args.dialect, args.size)
         if args.cfg
         else Layout(args.size or (416, 416))
     )
-    found = anchors_for(args.data, layout, args.count, args.seed)
+    found = anchors_for(data, layout, args.count, args.seed)
     masks = layout.masks(len(found.sizes))
     lines = [
         f"anchors = {found.line()}",

@@ -1,9 +1,10 @@
 import argparse
 
-from darknet_py import kinds, zoo
+from darknet_py import zoo
 from darknet_py.cli import shared
-from darknet_py.console import table
-from darknet_py.options import CHOICES
+from darknet_py.common import kinds
+from darknet_py.common.text import table
+from darknet_py.engines.options import CHOICES
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def run(args: shared.Args) -> None:
     base = shared.options(
         args, engine="auto", precision="fp32", calibrate=None, dialect=files.dialect
     )
-    from darknet_py.timing import survey
+    from darknet_py.inference.timing import survey
 
     rows = survey(
         files, base, args.engine, args.precision, args.calibrate, args.image, args.seconds

@@ -1,11 +1,13 @@
 import argparse
 from contextlib import closing
 
-from darknet_py import kinds
 from darknet_py.cli import shared
+from darknet_py.cli.console import say
 from darknet_py.cli.detect import SOURCES
-from darknet_py.console import Progress, printable, say, table
-from darknet_py.errors import UsageError
+from darknet_py.common import kinds
+from darknet_py.common.errors import UsageError
+from darknet_py.common.progress import Task
+from darknet_py.common.text import printable, table
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +23,9 @@ def run(args: shared.Args) -> int:
         raise UsageError("give the classifier's --cfg and --weights")
     resume = shared.resume(args)
     from darknet_py.inference.classifier import Classifier
+    from darknet_py.jobs.job import Failures
+    from darknet_py.jobs.records import Records
     from darknet_py.media.sources import Sources
-    from darknet_py.outputs.job import Failures
-    from darknet_py.outputs.records import Records
 
     sources, failures = Sources(args.sources), Failures()
     kinds.CLASSES.check(args.json, *sources.files(), args.cfg, args.weights, args.names)
@@ -32,8 +34,8 @@ def run(args: shared.Args) -> int:
     records = Records(
         args.json,
         None,
-        classifier,
-        {"--top": args.top, "--precision": args.precision},
+        classifier.model,
+        {"`top`": args.top, "`precision`": args.precision},
         args.sources,
         resume,
     )
@@ -43,9 +45,9 @@ def run(args: shared.Args) -> int:
         lambda series: classifier.process(series, args.top, failures),
         classifier.spec.stateful,
     )
-    with closing(records), Progress(total, " frames", journal.done.total()) as bar:
+    with closing(records), Task("classifying", total, " frames", journal.done.total()) as bar:
         for frame, best in results:
-            bar.update()
+            bar.step()
             if args.json:
                 records.write(frame, best)
                 continue

@@ -1,56 +1,60 @@
 """What each of Darknet's command lines does. A function is named for its last word."""
 
-import json
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from darknet_py import dialect as dialects
-from darknet_py import kinds
 from darknet_py.cli import shared
-from darknet_py.cli.process import keep_freed_memory
+from darknet_py.cli.console import say, tell
+from darknet_py.cli.interrupts import run_training
+from darknet_py.cli.printing import LinesSink
 from darknet_py.cli.shared import Args
-from darknet_py.console import printable, say, tell
-from darknet_py.errors import DarknetError, UsageError
-from darknet_py.evaluation import coco, scoring, voc
-from darknet_py.evaluation.dataset import list_images
-from darknet_py.evaluation.report import Definition
-from darknet_py.files import bundled, protect, write_bytes
+from darknet_py.common import kinds
+from darknet_py.common.errors import DarknetError, UsageError
+from darknet_py.common.files import bundled, protect, write_bytes
+from darknet_py.common.text import printable
+from darknet_py.engines.options import NMS, THRESHOLD
+from darknet_py.evaluation.dataset import Data
+from darknet_py.evaluation.evaluate import evaluate
+from darknet_py.evaluation.report import Report
+from darknet_py.evaluation.results import write_valid_results
+from darknet_py.formats import dialect as dialects
+from darknet_py.formats.cfg import Config
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import label_path
 from darknet_py.formats.lists import read_names
+from darknet_py.formats.names import class_names, named_in
 from darknet_py.formats.source import Source
 from darknet_py.formats.weights import WeightsFile
 from darknet_py.inference.classifier import Classifier
-from darknet_py.inference.detector import Detector, Request
-from darknet_py.inference.names import class_names, named_in
+from darknet_py.inference.detector import Detector
+from darknet_py.jobs import darknet_style, pictures, screen
+from darknet_py.jobs.base import Sink
+from darknet_py.jobs.job import Failures, Job
+from darknet_py.jobs.lines import to_stdout
 from darknet_py.media.images import read_as_darknet
 from darknet_py.media.listing import VIDEO_SUFFIXES
 from darknet_py.media.reading import suffix_of
 from darknet_py.media.sources import Sources
-from darknet_py.options import NMS, THRESHOLD
-from darknet_py.outputs import darknet_style, pictures, screen
-from darknet_py.outputs.base import Sink
-from darknet_py.outputs.job import Failures, Job
-from darknet_py.outputs.lines import to_stdout
 
 if TYPE_CHECKING:
-    from darknet_py.network import Darknet
+    from darknet_py.network.darknet import Darknet
 
 STOCK_DATA = "cfg/coco.data"
 PROMPT = b"Enter Image Path: "
 
 
-def _detector(args: Args, data: DataFile | None) -> Detector:
-    args.model, args.names = None, data.names() if data else args.names
+def _detector(args: Args, names: Path | None) -> Detector:
+    args.model, args.names = None, names
     changes: dict[str, Any] = {"dialect": dialects.in_command(args.dialect, args.action)}
     if getattr(args, "letter_box", False):
         changes["resize"] = "letterbox"
     detector = shared.open_model(Detector, args, **changes)
-    if getattr(args, "hier", None) is not None and any("tree" in s for s in detector.config.layers):
+    if getattr(args, "hier", None) is not None and any(
+        "tree" in s for s in Config.read(args.cfg).layers
+    ):
         base = dialects.in_command(detector.spec.dialect, args.action)
         base = dialects.named(base) if isinstance(base, str) else base
         changes["dialect"] = replace(base, tree_threshold=args.hier)
@@ -66,7 +70,7 @@ def _detect(
     records: list[Sink],
     default: float,
 ) -> int:
-    displays: list[Sink] = [darknet_style.LinesSink(args.ext_output)]
+    displays: list[Sink] = [LinesSink(args.ext_output)]
     if not args.dont_show and screen.has_screen():
         records.append(screen.WindowSink())
     shown = [name for name in detector.names if not name.startswith("dont_show")]
@@ -75,7 +79,7 @@ def _detect(
     request = detector.request(threshold, NMS, shown if hidden else None, keep_image=True)
     failures = Failures()
     results = detector.process(sources.series(), request, failures)
-    Job(displays, files, records, failures).deliver(results, 0)
+    Job(displays, files, records, failures).deliver(results, 1)  # no bar among these lines
     return failures.status
 
 
@@ -100,16 +104,18 @@ def _pictures(args: Args, detector: Detector, default: float) -> int:
 
 
 def detect(args: Args) -> int:
-    detector = _detector(args, None)
+    detector = _detector(args, args.names)
     if args.names is None and len(detector.names) == 80 and detector.names[0] == "0":
         stock = DataFile.read(STOCK_DATA).names() if os.path.exists(STOCK_DATA) else None
-        detector.names = class_names(stock := stock or bundled("coco.names"), detector.config, 80)
+        detector.names = class_names(
+            stock := stock or bundled("coco.names"), Config.read(args.cfg), 80
+        )
         tell(f"no names lie beside the cfg; as in Darknet, those of COCO are used{named_in(stock)}")
     return _pictures(args, detector, dialects.named(detector.spec.dialect).detect_threshold)
 
 
 def test(args: Args) -> int:
-    detector = _detector(args, DataFile.read(args.data))
+    detector = _detector(args, Data(args.data).names)
     return _pictures(args, detector, dialects.named(detector.spec.dialect).test_threshold)
 
 
@@ -133,49 +139,33 @@ def demo(args: Args) -> int:
         files.append(
             darknet_style.SnapshotSink(args.prefix, pictures.Inputs(sources.files()), True)
         )
-    detector = _detector(args, DataFile.read(args.data))
+    detector = _detector(args, Data(args.data).names)
     default = dialects.named(detector.spec.dialect).test_threshold
     return _detect(args, detector, sources, [], files, default)
 
 
-def _validation(args: Args) -> tuple[DataFile, Detector, Sequence[str]]:
-    data = DataFile.read(args.data)
-    images = list_images(data, "valid")
-    detector = _detector(args, data)
-    data.check_classes(len(detector.names))
-    return data, detector, images
-
-
 def map(args: Args) -> None:
-    data, detector, images = _validation(args)
-    rules = Definition(
-        args.iou_thresh, args.points, THRESHOLD if args.thresh is None else args.thresh
+    data, threshold = (
+        Data(args.data, read_as_darknet),
+        THRESHOLD if args.thresh is None else args.thresh,
     )
-    say(scoring.evaluate_images(detector, images, rules, data, read_as_darknet).darknet_text())
+    detector = _detector(args, data.names)
+    report = evaluate(data, detector, iou=args.iou_thresh, points=args.points, threshold=threshold)
+    assert isinstance(report, Report)
+    say(report.darknet_text())
 
 
 def valid(args: Args) -> None:
-    data, detector, images = _validation(args)
-    data.refuse_map()
-    kind = data.options.choice("eval", "voc", ("voc", "coco"))
-    dialect = dialects.named(detector.spec.dialect)
-    request = Request(dialect.valid_threshold, dialect.valid_nms, nms_in_pixels=True)
-    found = scoring.detect_all(detector, images, request, read_as_darknet)
-    folder = data.path("results") if "results" in data.options else Path("results")
-    if kind == "coco":
-        kinds.COCO_RESULTS.check(path := folder / f"{args.out or 'coco_results'}.json")
-        results = coco.Numbering.standard(len(detector.names)).results(found, images)
-        write_bytes(path, json.dumps(results).encode())
-    else:
-        voc.write_results(found, images, detector.names, folder / (args.out or "comp4_det_test_"))
-    say(f"wrote the results for {len(images)} images to {folder}")
+    data = Data(args.data, read_as_darknet)
+    count = write_valid_results(data, _detector(args, data.names), args.out)
+    say(f"wrote the results for {count} images to {data.folder('results')}")
 
 
 def calc_anchors(args: Args) -> None:
     from darknet_py.training.anchors import Layout, anchors_for
 
     found = anchors_for(
-        args.data, Layout((args.width, args.height)), args.num_of_clusters, args.seed
+        Data(args.data), Layout((args.width, args.height)), args.num_of_clusters, args.seed
     )
     kinds.ANCHOR_LINE.check("anchors.txt")
     write_bytes("anchors.txt", found.line().encode())
@@ -183,7 +173,7 @@ def calc_anchors(args: Args) -> None:
     say(f"anchors = {found.line()}")
 
 
-def train(args: Args) -> None:
+def train(args: Args) -> int:
     from darknet_py.training import trainer
 
     if args.gpus and "," in args.gpus and args.device != "cpu":
@@ -192,18 +182,16 @@ def train(args: Args) -> None:
             f"-gpus {args.gpus} needs a process for each; run: CUDA_VISIBLE_DEVICES={args.gpus} "
             f"torchrun --nproc-per-node {count} -m darknet_py detector train ..."
         )
-    keep_freed_memory()
-    trainer.train(
-        trainer.Plan(
-            *(args.data, args.cfg, args.weights),
-            seed=args.seed,
-            map_every=None if args.map else 0,
-            map_epochs=args.mAP_epochs,
-            count_from_seen=not args.clear,
-            options=shared.options(args),
-            reader=read_as_darknet,
-        )
+    plan = trainer.Plan(
+        *(args.data, args.cfg, args.weights),
+        seed=args.seed,
+        map_every=None if args.map else 0,
+        map_epochs=args.mAP_epochs,
+        count_from_seen=not args.clear,
+        options=shared.options(args),
+        reader=read_as_darknet,
     )
+    return run_training(lambda: trainer.carry_out(plan))
 
 
 def predict(args: Args) -> int:
@@ -225,7 +213,7 @@ def predict(args: Args) -> int:
 
 
 def partial(args: Args) -> None:
-    from darknet_py.network import Darknet
+    from darknet_py.network.darknet import Darknet
 
     if not args.layers.isdecimal() or not int(args.layers):
         raise UsageError(f"LAYERS is how many layers to save, not {args.layers!r}")
@@ -249,7 +237,7 @@ def partial(args: Args) -> None:
 
 def _is_backbone(path: str, net: "Darknet") -> bool:
     """What `partial` writes counts no images, and ends where a layer does."""
-    from darknet_py.fitting import backbone_of
+    from darknet_py.network.fitting import backbone_of
 
     source = Source.of(path)
     with suppress(DarknetError), source.open() as stream:

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from darknet_py.cli import shared
-from darknet_py.console import say, tell
-from darknet_py.errors import UsageError, warn
+from darknet_py.cli.console import say, tell
+from darknet_py.common.errors import UsageError, warn
 
 SWITCH: dict[str, Any] = {"action": "store_true"}
 FLAGS: dict[str, dict[str, Any]] = {
@@ -57,6 +57,8 @@ FORMS = {
     "classifier predict": ("data cfg weights source?", "t dont_show", RUN),
     "partial": ("cfg weights out layers", "", "dialect"),
 }
+EXAMPLES = {"data": "my.data", "cfg": "my.cfg", "weights": "my.weights", "weights?": "my.conv.29"}
+EXAMPLES |= {"source?": "photo.jpg", "out": "my.conv.29", "layers": "29"}
 COMMANDS = {form.split()[0] for form in FORMS}
 
 
@@ -79,7 +81,7 @@ def _device(args: shared.Args) -> str | None:
         return "cpu"
     if args.gpus is None and args.i is None:
         return None
-    from darknet_py.engines.choose import pick_device
+    from darknet_py.inference.opening import pick_device
 
     if pick_device("auto") == "cpu":
         tell("dpy: there is no GPU to use, so this runs on the CPU")
@@ -91,14 +93,20 @@ def run(argv: list[str]) -> int:
     form = next((form for form in FORMS if form.split() == argv[: len(form.split())]), None)
     if form is None:
         known = ", ".join(f"'{form}'" for form in FORMS if form.startswith(argv[0] + " "))
+        first = known.split("'")[1]
         if argv[1:2] in (["-h"], ["--help"]):
-            say(f"usage: dpy {known}; each has its own --help")
+            say(f"usage: dpy {known}; each has its own --help\n\nexample:\n  dpy {first} --help")
             return 0
         raise UsageError(f"'{' '.join(argv[:2])}' is not supported; there are {known}")
     positionals, flags, options = FORMS[form]
+    example = " ".join(EXAMPLES[name] for name in positionals.split())
+    example = example.replace("photo.jpg", "street.mp4") if "demo" in form else example
+    example += " -width 416 -height 416" * ("width" in flags)
     idle = [flag for flag in ONLY_SHOW if flag not in flags.split()]
     flags = " ".join([flags, *DEVICE])
-    parser = shared.Parser(prog=f"dpy {form}", description=f"As 'darknet {form}'.")
+    parser = shared.Parser(
+        f"{form} {example}", prog=f"dpy {form}", description=f"As 'darknet {form}'."
+    )
     for name in positionals.split():
         optional: dict[str, Any] = {"nargs": "?"} if name.endswith("?") else {}
         parser.add_argument(name.rstrip("?"), metavar=name.rstrip("?").upper(), **optional)
@@ -106,7 +114,7 @@ def run(argv: list[str]) -> int:
         parser.add_argument(f"-{flag}", **FLAGS[flag])
     for flag in idle:
         parser.add_argument(f"-{flag}", **FLAGS[flag], help=argparse.SUPPRESS)
-    shared.add(parser.add_argument_group("options of dpy"), options)
+    shared.add(parser.add_argument_group("options of dpy"), f"{options} plugin")
 
     rest = argv[len(form.split()) :]
     for word in rest:  # argparse would read -show_imgs or -clear as a shorter flag
@@ -121,5 +129,6 @@ def run(argv: list[str]) -> int:
 
     from darknet_py.cli import darknet_actions
 
+    shared.load_plugins(args.plugin)
     args.action = form.split()[-1]
     return int(getattr(darknet_actions, args.action)(args) or 0)

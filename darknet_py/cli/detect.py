@@ -1,19 +1,23 @@
 import argparse
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from darknet_py import kinds
 from darknet_py.cli import shared
+from darknet_py.cli.console import say, tell
 from darknet_py.cli.process import keep_freed_memory
+from darknet_py.cli.ray import LOCAL, connected
 from darknet_py.cli.shared import Args
-from darknet_py.console import printable, say, tell
-from darknet_py.errors import UsageError
+from darknet_py.common import kinds
+from darknet_py.common.errors import UsageError
+from darknet_py.common.text import printable
 
 if TYPE_CHECKING:
+    from darknet_py.jobs.base import Sink
+    from darknet_py.jobs.records import Records
     from darknet_py.media.frames import Frame
     from darknet_py.media.sources import Sources
-    from darknet_py.outputs.base import Sink
-    from darknet_py.outputs.records import Records
 
 DEFAULT_FOLDER = "predictions"
 SOURCES = (
@@ -37,7 +41,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_argument_group("long jobs")
     shared.add(jobs, "resume restart")
     jobs.add_argument(
-        "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on a Ray cluster"
+        "--ray", nargs="?", const=LOCAL, metavar="ADDRESS", help="run on a Ray cluster"
     )
     jobs.add_argument(
         "--workers", type=shared.at_least(1), metavar="N", help="Ray workers (default: all)"
@@ -49,11 +53,11 @@ def run(args: Args) -> int:
     _check(args)
     resume = shared.resume(args)
     from darknet_py.inference.detector import Detector
+    from darknet_py.jobs.job import Failures, Job
+    from darknet_py.jobs.records import Records
     from darknet_py.media.frames import BULK
     from darknet_py.media.opencv import cv2
     from darknet_py.media.sources import Sources
-    from darknet_py.outputs.job import Failures, Job
-    from darknet_py.outputs.records import Records
 
     sources = Sources(args.sources)
     for kind, output in ((kinds.DETECTIONS, args.json), (kinds.TABLE, args.csv)):
@@ -61,10 +65,10 @@ def run(args: Args) -> int:
     sources.check_usable()
     options = shared.options(args)
     if args.ray:
-        from darknet_py.cluster import detect_on_ray, for_driver
+        from darknet_py.jobs.cluster import detect_on_ray, for_driver
 
         files = args.cfg, args.weights, args.names  # the workers announce the model themselves
-        detector = Detector(*files, model=args.model, **vars(for_driver(options)))
+        detector = Detector(*files, model=args.model, progress=False, **vars(for_driver(options)))
     else:
         detector = shared.open_model(Detector, args)
     classes = args.classes and [
@@ -79,29 +83,31 @@ def run(args: Args) -> int:
     keep_freed_memory(all_of_it=False)
     if len(sources.items) >= BULK:  # pictures run side by side, and more threads would only spin
         cv2.setNumThreads(0)
-    places = {f"--{name}": getattr(args, name) for name in ("csv", "save", "crops", "labels")}
+    places = {f"`{name}`": getattr(args, name) for name in ("csv", "save", "crops", "labels")}
     settings = {
-        "--precision": options.precision,
-        "--threshold": args.threshold,
-        "--nms": args.nms,
-        "--classes": None if request.classes is None else request.classes.nonzero()[0].tolist(),
+        "`precision`": options.precision,
+        "`threshold`": args.threshold,
+        "`nms`": args.nms,
+        "`classes`": None if request.classes is None else request.classes.nonzero()[0].tolist(),
         **{flag: None if place in (None, "-") else Path(place) for flag, place in places.items()},
     }
-    records = Records(args.json, args.csv, detector, settings, args.sources, resume)
+    records = Records(args.json, args.csv, detector.model, settings, args.sources, resume)
     total, journal, failures = sources.count(), records.journal, Failures()
     job = Job(_displays(args), _files(args, sources, records), [records], failures)
-    if args.ray:
-        items = journal.unfinished(sources.items)
-        results = journal.unseen(
-            detect_on_ray(args.ray, args.workers, detector, options, items, request, failures)
-        )
-    else:
-        results = journal.rest(
-            sources,
-            lambda series: detector.process(series, request, failures, job.prepare),
-            detector.spec.stateful,
-        )
-    if job.deliver(results, total, journal.done.total()):
+    with connected(args.ray) if args.ray else nullcontext():
+        if args.ray:
+            items, setup = (
+                journal.unfinished(sources.items),
+                partial(shared.load_plugins, args.plugin),
+            )
+            results = journal.unseen(
+                detect_on_ray(args.workers, detector, options, items, request, failures, setup)
+            )
+        else:
+            work = partial(detector.process, request=request, on_error=failures, then=job.prepare)
+            results = journal.rest(sources, work, detector.spec.stateful)
+        finished = job.deliver(results, total, journal.done.total())
+    if finished:
         records.finish()
     return failures.status
 
@@ -129,14 +135,15 @@ def _check(args: Args) -> None:
 
 
 def _displays(args: Args) -> list["Sink"]:
-    from darknet_py.outputs import screen, text
+    from darknet_py.cli.printing import TableSink
+    from darknet_py.jobs import screen
 
-    return [text.TableSink()] * args.table + ([screen.WindowSink()] if args.show else [])
+    return [TableSink()] * args.table + ([screen.WindowSink()] if args.show else [])
 
 
 def _files(args: Args, sources: "Sources", records: "Records") -> list["Sink"]:
-    from darknet_py.outputs import pictures, screen
-    from darknet_py.outputs.base import file_stem
+    from darknet_py.jobs import pictures, screen
+    from darknet_py.jobs.base import file_stem
 
     known = [path for path in (*sources.files(), args.names, args.json, args.csv) if path]
     # What the job made of other sources stays, even if a new one has the same name.

@@ -1,23 +1,17 @@
 import argparse
-import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import sys
+from contextlib import redirect_stdout
 
-from darknet_py import charts, kinds
+import darknet_py
 from darknet_py.cli import shared
-from darknet_py.console import table
-from darknet_py.dialect import in_command
-from darknet_py.errors import UsageError
-from darknet_py.files import write_bytes
-
-if TYPE_CHECKING:
-    from darknet_py.inference.detector import Detector
+from darknet_py.common import kinds
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a .data file (its valid list), a list or a folder"
     )
+    shared.add_named(parser)
     parser.add_argument(
         "--iou", type=shared.fraction, default=0.5, metavar="T", help="overlap for a match (0.5)"
     )
@@ -39,57 +33,11 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: shared.Args) -> None:
-    if args.plot and (args.coco or args.coco_results):
-        raise UsageError("--plot draws Darknet's curves; leave out --coco and --coco-results")
-    from darknet_py.evaluation.dataset import data_file, list_images
-    from darknet_py.evaluation.report import Definition
-    from darknet_py.evaluation.scoring import evaluate_images
-    from darknet_py.inference.detector import Detector
-
-    data = data_file(args.data)
-    images = list_images(data or args.data, "valid")
-    for kind, output in ((kinds.SCORES, args.json), (kinds.COCO_RESULTS, args.coco_results)):
-        named = args.data, args.coco, args.cfg, args.weights, args.names
-        kind.check(output, *named, *(data.files() if data else ()))
-    if args.plot:
-        charts.chart_format(args.plot)
-        kinds.CHART.check(args.plot, *images)
-    if data and not args.names and (names := data.names()):
-        args.names = str(names)
-    detector = shared.open_model(Detector, args, dialect=in_command(args.dialect, "map"))
-    if data:
-        data.check_classes(len(detector.names))
-    if args.coco or args.coco_results:
-        _coco(args, detector, images)
-        return
-    report = evaluate_images(
-        detector, images, Definition(args.iou, args.points, args.threshold, args.nms), data
+    shared.take_named(args)
+    kinds.SCORES.check(args.json, args.data, args.coco, args.cfg, args.weights, args.names)
+    given = shared.keywords(
+        args, "model weights names iou points threshold nms plot coco coco_results"
     )
-    shared.report(args, report.to_dict(), report.as_text())
-    if args.plot:
-        report.plot(args.plot)
-
-
-def _coco(args: shared.Args, detector: "Detector", images: Sequence[str]) -> None:
-    from darknet_py.evaluation import coco
-    from darknet_py.evaluation.scoring import detect_all
-    from darknet_py.inference.detector import Request
-
-    truth = coco.Annotations(args.coco, detector.names) if args.coco else None
-    numbering = truth.numbering if truth else coco.Numbering.for_names(detector.names)
-    results = numbering.results(detect_all(detector, images, Request(coco.FLOOR, args.nms)), images)
-    lines = []
-    facts: dict[str, object] = {"images": len(images), "detections": len(results)}
-    if args.coco_results:
-        write_bytes(args.coco_results, json.dumps(results).encode())
-        lines.append(f"wrote {len(results)} detections to {args.coco_results}")
-    if truth:
-        metrics = truth.score(results, images)
-        definition = f"{coco.DEFINITION}, scores above {coco.FLOOR:g}, NMS {args.nms:g}"
-        rows = [
-            [name, "-" if value is None else f"{100 * value:.2f}"]
-            for name, value in metrics.items()
-        ]
-        lines += [*table(["metric", "%"], rows), "", f"{definition}, on {len(images)} images."]
-        facts = {**facts, "definition": definition, **metrics}
-    shared.report(args, facts, "\n".join(lines))
+    with redirect_stdout(sys.stderr):  # NNCF's bars would land among our results
+        report = darknet_py.evaluate(args.data, args.cfg, **given, **vars(shared.options(args)))
+    shared.report(args, report.to_dict(), report)

@@ -1,22 +1,24 @@
 import argparse
 
-from darknet_py import kinds, zoo
+from darknet_py import zoo
 from darknet_py.cli import shared
-from darknet_py.errors import DarknetError
+from darknet_py.common import kinds
+from darknet_py.common.errors import DarknetError, UsageError
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("cfg", metavar="CFG", help="a cfg, or a model's name")
-    parser.add_argument("weights", metavar="WEIGHTS", nargs="?", help="weights to check against it")
-    shared.add(parser, "dialect size json")
+    shared.add_named(parser, "weights to check against it")
+    shared.add(parser, "model cfg weights dialect size json")
 
 
 def run(args: shared.Args) -> None:
+    shared.take_named(args)
+    if not (args.cfg or args.model):
+        raise UsageError("name a cfg or a model; see 'dpy info --help'")
     kinds.SUMMARY.check(args.json, args.cfg, args.weights)
-    from darknet_py.summary import as_text, summarize
+    from darknet_py.network.summary import as_text, summarize
 
-    model = args.cfg if args.cfg in zoo.MODELS else None
-    cfg, dialect = zoo.resolve_cfg(model, None if model else args.cfg, args.weights, args.dialect)
+    cfg, dialect = zoo.resolve_cfg(args.model, args.cfg, args.weights, args.dialect)
     facts = summarize(cfg, args.weights, dialect, args.size)
     shared.report(args, facts, as_text(facts))
     if facts["weights"] and facts["weights"]["problem"]:

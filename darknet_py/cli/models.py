@@ -1,10 +1,11 @@
 import argparse
 import os
 
-from darknet_py import kinds, zoo
+from darknet_py import zoo
 from darknet_py.cli import shared
-from darknet_py.console import table
-from darknet_py.files import home
+from darknet_py.common import kinds
+from darknet_py.common.files import home
+from darknet_py.common.text import table
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from darknet_py import zoo
 from darknet_py.cli import shared
-from darknet_py.console import say
-from darknet_py.errors import DarknetError
-from darknet_py.files import write_bytes
+from darknet_py.cli.console import say
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import write_bytes
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.lists import read_names
 

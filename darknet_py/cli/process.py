@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import logging
 import os
 import signal
 import sys
@@ -11,8 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 
-from darknet_py.console import Expendable, on_stop, silence, tell
-from darknet_py.errors import (
+from darknet_py.cli.console import Expendable, on_stop, silence, tell
+from darknet_py.common.errors import (
     DarknetError,
     DarknetWarning,
     Problems,
@@ -20,13 +21,14 @@ from darknet_py.errors import (
     UsageError,
     first_line,
 )
+from darknet_py.common.progress import Bars, Progress, watched
 
 PROBLEMS_SHOWN = 200
 
 
 def guarded(command: Callable[[], int]) -> int:
     """Run a command, and return its exit status."""
-    with warnings.catch_warnings(), _as_a_process():
+    with warnings.catch_warnings(), _as_a_process(), _no_logging(), watched(show_progress()):
         warnings.simplefilter("ignore")
         warnings.simplefilter("default", DarknetWarning)
         warnings.showwarning = _show_warning
@@ -49,6 +51,22 @@ def guarded(command: Callable[[], int]) -> int:
             for line in lines:
                 tell(f"dpy: {line}")
             return 2 if isinstance(error, UsageError) else 1
+
+
+def show_progress() -> Callable[[Progress], None]:
+    bars = Bars()
+    return lambda step: bars(step) if step.task else tell(step.message)
+
+
+@contextmanager
+def _no_logging() -> Iterator[None]:
+    """Converters report on their own internals, which a user can do nothing about."""
+    before = logging.root.manager.disable
+    logging.disable(before if os.environ.get("DPY_DEBUG") else logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def _show_warning(

@@ -2,29 +2,31 @@
 
 import argparse
 import json
-from collections.abc import Callable
-from dataclasses import fields
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from darknet_py import zoo
-from darknet_py.console import say, tell
-from darknet_py.errors import DarknetError, UsageError
-from darknet_py.files import write_bytes
-from darknet_py.options import CHOICES, NMS, THRESHOLD, Options, checked_size
-from darknet_py.outputs.lines import encode, to_stdout
-from darknet_py.redaction import redact
+from darknet_py.cli.console import say
+from darknet_py.common.errors import DarknetError, UsageError
+from darknet_py.common.files import write_bytes
+from darknet_py.common.redaction import redact
+from darknet_py.engines.options import CHOICES, NMS, THRESHOLD, Options, checked_size
+from darknet_py.jobs.lines import encode, to_stdout
 
 if TYPE_CHECKING:
-    from darknet_py.inference.model import Model
+    from darknet_py.inference.runner import Runner
 
-M = TypeVar("M", bound="Model")
+M = TypeVar("M", bound="Runner")
 Args = argparse.Namespace
 Target = argparse.ArgumentParser | argparse._ArgumentGroup
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)
+    def __init__(self, example: str, **settings: Any) -> None:
+        settings |= {"epilog": f"example:\n  dpy {example}", "allow_abbrev": False}
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
 
     def error(self, message: str) -> NoReturn:
         words = " ".join(map(redact, message.split(" ")))
@@ -92,6 +94,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "resume": {"action": "store_true", "help": "skip what the --json file already has"},
     "restart": {"action": "store_true", "help": "begin anew, even if this job was interrupted"},
+    "plugin": {
+        "metavar": "FILE",
+        "action": "append",
+        "default": [],
+        "help": "a .py file or a module with sections or activations of your own",
+    },
     "plot": {"metavar": "FILE", "help": "write a chart (.png, .svg or .pdf)"},
 }
 MODEL = "model cfg weights names dialect resize size"
@@ -108,21 +116,42 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add(parser.add_argument_group("engine"), ENGINE)
 
 
+def add_named(parser: argparse.ArgumentParser, weights: str = "its weights") -> None:
+    """The model as plain arguments, for a command that has no other use for them."""
+    parser.add_argument("named", nargs="?", metavar="CFG", help="a cfg or a model's name")
+    parser.add_argument("named_weights", nargs="?", metavar="WEIGHTS", help=weights)
+
+
+def take_named(args: Args) -> None:
+    if (args.named and args.cfg) or (args.named_weights and args.weights):
+        raise UsageError("give the cfg and weights as arguments or as options, not both")
+    args.cfg, args.weights = args.named or args.cfg, args.named_weights or args.weights
+
+
+def load_plugins(names: Sequence[str]) -> None:
+    for name in names:
+        from darknet_py.network.plugins import load_plugin
+
+        load_plugin(name)
+
+
+def keywords(args: Args, names: str) -> dict[str, Any]:
+    """Those of these options that the command has, for the function behind it."""
+    return {name: getattr(args, name) for name in names.split() if hasattr(args, name)}
+
+
 def options(args: Args, **changes: Any) -> Options:
-    given = {f.name: getattr(args, f.name) for f in fields(Options) if hasattr(args, f.name)}
     try:
-        return Options(**given | changes)
+        return Options(**keywords(args, f"dialect resize size {ENGINE}") | changes)
     except DarknetError as error:
         raise UsageError(str(error)) from error
 
 
 def open_model(kind: type[M], args: Args, **changes: Any) -> M:
-    """The model that the options name, announced on stderr."""
-    model = kind(
-        args.cfg, args.weights, args.names, model=args.model, **vars(options(args, **changes))
-    )
-    tell(model.describe())
-    return model
+    with redirect_stdout(sys.stderr):  # NNCF's bars would land among our results
+        return kind(
+            args.cfg, args.weights, args.names, model=args.model, **vars(options(args, **changes))
+        )
 
 
 def resume(args: Args) -> bool | None:
@@ -133,10 +162,10 @@ def resume(args: Args) -> bool | None:
     return True if args.resume else False if args.restart else None
 
 
-def report(args: Args, facts: Any, text: str) -> None:
+def report(args: Args, facts: Any, text: object) -> None:
     """Print the text, or write the facts where --json says."""
     if args.json != "-":
-        say(text)
+        say(str(text))
     if args.json:
         data = encode(json.dumps(facts, ensure_ascii=False, indent=1) + "\n")
         if args.json == "-":

@@ -1,22 +1,15 @@
 import argparse
 
-from darknet_py import zoo
+import darknet_py
 from darknet_py.cli import shared
-from darknet_py.cli.process import keep_freed_memory
-from darknet_py.errors import UsageError
+from darknet_py.cli.interrupts import run_training
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a .data file, or a list or folder of pictures"
     )
-    parser.add_argument("cfg", metavar="CFG")
-    parser.add_argument(
-        "weights",
-        metavar="WEIGHTS",
-        nargs="?",
-        help="a backbone, full weights, or a model's name (default: none)",
-    )
+    shared.add_named(parser, "a backbone, full weights, or a model's name (default: none)")
     parser.add_argument(
         "--valid", metavar="DATA", help="pictures for mAP (default: the .data file's)"
     )
@@ -40,22 +33,12 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--restart", action="store_true", help="start anew, even if this job was interrupted"
     )
-    shared.add(parser, "seed dialect size device threads")
+    shared.add(parser, "model cfg weights seed dialect size device threads")
 
 
-def run(args: shared.Args) -> None:
-    if args.resume and args.restart:
-        raise UsageError("give --resume or --restart, not both")
-    options = shared.options(args)
-    keep_freed_memory()
-    from darknet_py.training.trainer import Plan, train
-
-    weights = zoo.MODELS[args.weights].weights() if args.weights in zoo.MODELS else args.weights
-    train(
-        Plan(
-            *(args.data, args.cfg, weights, args.valid, args.out, args.seed, args.iterations),
-            map_every=args.map_every,
-            resume=args.resume or (False if args.restart else None),
-            options=options,
-        )
-    )
+def run(args: shared.Args) -> int:
+    shared.take_named(args)
+    shared.options(args)  # a wrong one is wrong usage
+    names = "cfg weights model valid out iterations map_every resume restart seed"
+    given = shared.keywords(args, f"{names} dialect size device threads")
+    return run_training(lambda: darknet_py.train(args.data, **given))

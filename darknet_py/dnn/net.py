@@ -9,20 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py import dialect as dialects
-from darknet_py.cores import limit_threads
-from darknet_py.dnn.outline import flops, outline, with_defaults
-from darknet_py.engines import cache
+from darknet_py.common import boxes
+from darknet_py.common.errors import DarknetError, nearest, warn
+from darknet_py.dnn import layers
 from darknet_py.engines.base import Engine
-from darknet_py.engines.choose import open_engine, pick_device
-from darknet_py.errors import DarknetError, nearest, warn
+from darknet_py.engines.options import Options
+from darknet_py.formats import dialect as dialects
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
-from darknet_py.inference import boxes
 from darknet_py.inference.nms import suppress
+from darknet_py.inference.opening import open_engine, pick_device, read_spec
 from darknet_py.media.opencv import cv2
 from darknet_py.media.reading import suffix_of
-from darknet_py.options import Options
 
 _opencv_read_net = cv2.dnn.readNet  # before install() replaces it
 GPU_TARGETS = {cv2.dnn.DNN_TARGET_CUDA: "fp32", cv2.dnn.DNN_TARGET_CUDA_FP16: "fp16"}
@@ -60,20 +58,24 @@ def _source(given: Any, kind: str) -> Source:
 
 class Net:
     def __init__(self, cfg: Any, weights: Any) -> None:
-        self._config = with_defaults(Config.read(_source(cfg, "cfg")))
+        self._config = layers.with_defaults(Config.read(_source(cfg, "cfg")))
         self._weights = _source(weights, "weights").in_memory()  # it compiles later, at first use
-        facts = cache.fetch(self._config, [self._weights], "dnn", self._inspect).facts
-        self._config.report(facts["notes"])
-        self._dialect = dialects.in_opencv(dialects.named(facts["dialect"]))
-        self._layers = [LayerInfo(name, kind) for name, kind, _ in facts["layers"]]
-        self._darknet_layer = {name: index for name, _, index in facts["layers"]}
-        last_id = {index: number for number, (_, _, index) in enumerate(facts["layers"], 1)}
-        self._output_ids = [last_id[index] for index in facts["outputs"]]
-        self._flat = set(facts["flat"])
-        self._floors = {index: floor for index, floor, _ in facts["heads"]}
-        self.inner_nms = {index: nms for index, _, nms in facts["heads"]}
-        self.channels, height, width = facts["input"]
-        self.size = width, height
+        spec, config = read_spec(self._config, self._weights, Options()), self._config
+        config.report([note for note in spec.notes if note.key not in layers.HEAD_KEYS])
+        self._dialect = dialects.in_opencv(dialects.named(spec.dialect))
+        named = list(layers.opencv_layers(spec, config))
+        self._layers = [LayerInfo(name, kind) for name, kind, _ in named]
+        self._darknet_layer = {name: index for name, _, index in named}
+        last_id = {index: number for number, (_, _, index) in enumerate(named, 1)}
+        read = {source for layer in spec.layers for source in layer.sources}
+        self._output_ids = [number for index, number in last_id.items() if index not in read]
+        self._flat = layers.flat_layers(spec)
+        heads = {
+            head["layer"]: layers.head_settings(config.layers[head["layer"]]) for head in spec.heads
+        }
+        self._floors = {index: floor for index, (floor, _) in heads.items()}
+        self.inner_nms = {index: nms for index, (_, nms) in heads.items()}
+        self.channels, self.size = spec.channels, (spec.width, spec.height)
         self._device, self._precision = "cpu", "fp32"
         self._engine = lru_cache(ENGINES_KEPT)(self._open)
         self._blob: np.ndarray | None = None
@@ -85,13 +87,7 @@ class Net:
         """What `isinstance` asks. A real subclass of OpenCV's type crashes when it is freed."""
         return cv2.dnn.Net
 
-    def _inspect(self) -> cache.Entry:
-        from darknet_py.loading import load
-
-        limit_threads()
-        return cache.Entry(outline(load(self._config, self._weights)), np.zeros(0, np.uint8))
-
-    def _open(self, shape: tuple[int, ...], layers: tuple[int, ...]) -> Engine:
+    def _open(self, shape: tuple[int, ...], tapped: tuple[int, ...]) -> Engine:
         options = Options(
             self._dialect,
             size=(shape[3], shape[2]),
@@ -99,7 +95,7 @@ class Net:
             device=self._device,
             precision=self._precision,
         )
-        taps = tuple((index, self._floors.get(index, 0.0)) for index in layers)
+        taps = tuple((index, self._floors.get(index, 0.0)) for index in tapped)
         return open_engine(self._config, self._weights, options, taps)
 
     def empty(self) -> bool:
@@ -126,16 +122,18 @@ class Net:
     def getFLOPS(self, *args: Any, **keywords: Any) -> int:
         """OpenCV's count for ([layerId,] netInputShape or netInputShapes). OpenCV 5's
         netInputTypes may follow."""
-        from darknet_py.network import Darknet
 
         given = [*args, *(keywords[key] for key in FLOPS_KEYWORDS if key in keywords)]
         only = self.getLayer(given.pop(0)) if given and np.ndim(given[0]) == 0 else None
         shape = np.ravel(given[:1]).astype(int).tolist()
         self._check_shape(shape)
         with as_opencv_error():
-            net = Darknet(self._config, self._dialect, (shape[3], shape[2]))
+            spec = read_spec(self._config, None, Options(self._dialect, size=(shape[3], shape[2])))
         counted = self._layers if only is None else [only] if only in self._layers else []
-        one = sum(flops(net, self._darknet_layer[layer.name], layer.type) for layer in counted)
+        one = sum(
+            layers.flops(spec, self._config.layers[self._darknet_layer[name]], kind)
+            for name, kind, _ in counted
+        )
         return int(shape[0] * one)
 
     def getUnconnectedOutLayers(self) -> np.ndarray:
@@ -204,15 +202,15 @@ class Net:
                 hint = nearest(str(name), self._darknet_layer)
                 raise DnnError(f"the network has no layer {name!r}; the nearest is {hint!r}")
         wanted = [self._darknet_layer[name] for name in names]
-        layers = tuple(sorted(set(wanted)))
-        if not layers:
+        tapped = tuple(sorted(set(wanted)))
+        if not tapped:
             return ()
-        with as_opencv_error(), self._engine(blob.shape, layers).pool(False).lane() as lane:
+        with as_opencv_error(), self._engine(blob.shape, tapped).pool(False).lane() as lane:
             start = time.perf_counter()
             lane.put(blob)
-            outputs = [lane.fetch(output).copy() for output in lane.run(len(blob))]
+            outputs = {name: lane.fetch(y).copy() for name, y in lane.run(len(blob)).items()}
             self._seconds = time.perf_counter() - start
-        shaped = {i: self._shaped(i, output) for i, output in zip(layers, outputs, strict=True)}
+        shaped = {index: self._shaped(index, outputs[f"layer_{index}"]) for index in tapped}
         return tuple(shaped[index] for index in wanted)
 
     def _shaped(self, index: int, output: np.ndarray) -> np.ndarray:

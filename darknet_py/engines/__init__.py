@@ -1,1 +1,1 @@
-"""Engines run a network fast. They share one definition of it: the torch module."""
+"""What runs a converted model, and the facts that go with it. Nothing here imports torch."""

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from types import ModuleType
 from typing import Any, TypeVar
@@ -12,8 +11,8 @@ from weakref import WeakSet
 
 import numpy as np
 
-from darknet_py.formats.cfg import Note
-from darknet_py.inference import resize
+from darknet_py.engines.spec import Spec
+from darknet_py.media import resize
 from darknet_py.media.pixels import Image
 
 # Layers to return in place of the usual outputs. A head comes as OpenCV's rows, with its scores
@@ -21,29 +20,6 @@ from darknet_py.media.pixels import Image
 Taps = tuple[tuple[int, float], ...]
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Spec:
-    """The facts about a network that are cached with its compiled form."""
-
-    width: int
-    height: int
-    channels: int
-    dialect: str
-    dialect_reason: str
-    resize: str
-    is_detector: bool
-    classes: int  # for a network with no head, the size of its output
-    nms_kind: str
-    nms_beta: float
-    stateful: bool
-    flops: int
-    notes: Sequence[Note]
-    stretch: str = "stretch"  # the mode that stretches, in this dialect
-
-    def resize_for(self, asked: str) -> str:
-        return {"auto": self.resize, "stretch": self.stretch}.get(asked, asked)
 
 
 class Lane:
@@ -59,7 +35,7 @@ class Lane:
     def put(self, values: np.ndarray) -> None:
         self.input[: len(values)] = values
 
-    def run(self, count: int) -> list[Any]:
+    def run(self, count: int) -> dict[str, Any]:
         """The outputs for the first `count` inputs. They last until the lane runs again."""
         raise NotImplementedError
 
@@ -73,8 +49,8 @@ class Engine:
     batch = 1
     digest = ""  # of the weights file
 
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, precision: str) -> None:
+        self.spec, self.precision = spec, precision
 
     def workers(self, many: bool) -> int:
         """How many threads keep the engine busy. `many` favours throughput over latency."""

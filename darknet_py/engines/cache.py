@@ -8,31 +8,32 @@ import hashlib
 import json
 import mmap
 import os
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
 
-from darknet_py.errors import DarknetError
-from darknet_py.files import PACKAGE, PARTIAL, home, locate, replacing
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import PACKAGE, home, locate, replacing
+from darknet_py.engines.spec import Spec
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
 
 DEFAULT_LIMIT_MB = 4096
 SUFFIX = ".compiled"
 LENGTH_BYTES, CHECKSUM_BYTES = 8, 16
-ABANDONED_SECONDS = 3600
 
 
 class Entry(NamedTuple):
-    facts: dict[str, Any]
+    spec: Spec
     blob: np.ndarray  # bytes
+    outputs: Sequence[str] = ()
+    digest: str = ""  # of the weights file
 
     def drop_pages(self) -> None:
         """Give back a mapped blob's memory. What is used again comes back from the file."""
@@ -50,7 +51,8 @@ def fetch(
         return entry
     entry = build()
     # A file that changed meanwhile, as a checkpoint does, must not be filed under its old hash.
-    if _key(config, files, recipe) == key:
+    # Nor can any hash cover the user's own code, and all that it calls.
+    if not entry.spec.is_extended and _key(config, files, recipe) == key:
         with suppress(OSError, DarknetError):
             _write(path, entry)
             return _read(path) or entry  # mapped pages can be shared and dropped
@@ -96,13 +98,13 @@ def _read(path: Path) -> Entry | None:
             stream.seek(end - LENGTH_BYTES)
             length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
             blob_size = stream.seek(end - LENGTH_BYTES - length)
-            facts = json.loads(stream.read(length))
+            spec, outputs, digest = json.loads(stream.read(length))
             blob = np.memmap(stream, np.uint8, "c", shape=blob_size) if blob_size else np.zeros(0)
     except OSError:
         return None
     with suppress(OSError):
         os.utime(path)  # the least recently used entries go first
-    return Entry(facts, blob)
+    return Entry(Spec.from_dict(spec), blob, outputs, digest)
 
 
 def _limit() -> int:
@@ -111,7 +113,7 @@ def _limit() -> int:
 
 
 def _write(path: Path, entry: Entry) -> None:
-    facts = json.dumps(entry.facts).encode()
+    facts = json.dumps([entry.spec.to_dict(), entry.outputs, entry.digest]).encode()
     tail = facts + len(facts).to_bytes(LENGTH_BYTES, "little")
     room = _limit() - entry.blob.nbytes - len(tail) - CHECKSUM_BYTES
     if room < 0:
@@ -126,15 +128,12 @@ def _write(path: Path, entry: Entry) -> None:
 
 
 def _evict(folder: Path, room: int) -> None:
-    """Shrink the cache to `room` bytes, and clear away what killed processes left."""
+    """Shrink the cache to `room` bytes."""
     entries = []
     for path in folder.glob("*"):
         with suppress(OSError):
-            status = path.stat()
             if path.suffix == SUFFIX:
-                entries.append((status.st_mtime, status.st_size, path))
-            elif path.suffix == PARTIAL and status.st_mtime < time.time() - ABANDONED_SECONDS:
-                path.unlink()
+                entries.append((path.stat().st_mtime, path.stat().st_size, path))
     for _, size, path in sorted(entries, reverse=True):
         room -= size
         if room < 0:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from darknet_py.errors import DarknetError, first_line, needs_extra, quoted
-from darknet_py.files import StrPath, bundled, reading
+from darknet_py.common.errors import DarknetError, first_line, needs_extra, quoted
+from darknet_py.common.files import StrPath, bundled, reading
+from darknet_py.common.text import table
 from darknet_py.formats.lists import read_names
 from darknet_py.inference.detections import Detections
 from darknet_py.media.naming import distinct_stems
@@ -162,3 +163,36 @@ class Annotations:
         scorer.summarize()
         values = (float(value) if value >= 0 else None for value in scorer.stats)
         return dict(zip(METRICS, values, strict=False))
+
+
+@dataclass(frozen=True)
+class CocoReport:
+    images: int
+    detections: int
+    nms: float
+    metrics: dict[str, float | None]  # none without annotations
+    results: StrPath | None  # where the detections were written
+
+    @property
+    def map(self) -> float | None:
+        return self.metrics.get("AP")
+
+    @property
+    def definition(self) -> str:
+        return f"{DEFINITION}, scores above {FLOOR:g}, NMS {self.nms:g}"
+
+    def to_dict(self) -> dict[str, Any]:
+        scores = {"definition": self.definition, **self.metrics} if self.metrics else {}
+        return {"images": self.images, "detections": self.detections, **scores}
+
+    def __str__(self) -> str:
+        lines = [f"wrote {self.detections} detections to {self.results}"] if self.results else []
+        if rows := [
+            [name, "-" if v is None else f"{100 * v:.2f}"] for name, v in self.metrics.items()
+        ]:
+            lines += [
+                *table(["metric", "%"], rows),
+                "",
+                f"{self.definition}, on {self.images} images.",
+            ]
+        return "\n".join(lines)

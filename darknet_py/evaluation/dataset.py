@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.errors import DarknetError, Problems, warn
-from darknet_py.files import StrPath, not_found
+from darknet_py.common.errors import DarknetError, Problems, warn
+from darknet_py.common.files import StrPath, not_found
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import Labels, clip_labels, label_path, read_labels
 from darknet_py.media.images import read_image
@@ -17,22 +17,54 @@ from darknet_py.media.reading import IMAGE_SUFFIXES, Reader, suffix_of
 from darknet_py.media.sources import image_files
 
 
-def data_file(source: StrPath) -> DataFile | None:
-    """The .data file that `source` is, unless it is a folder, a list, a glob or a picture."""
-    plain = os.path.isdir(source) or suffix_of(source) in LIST_SUFFIXES | IMAGE_SUFFIXES
-    return None if plain or "*" in os.fspath(source) else DataFile.read(source)
+class Data:
+    """What the user names as a data set: a .data file, or else a folder, list, glob or picture."""
 
+    def __init__(self, source: StrPath, reader: Reader = read_image) -> None:
+        plain = os.path.isdir(source) or suffix_of(source) in LIST_SUFFIXES | IMAGE_SUFFIXES
+        self.source, self.reader = source, reader
+        self.file = None if plain or "*" in os.fspath(source) else DataFile.read(source)
+        self.names = self.file.names() if self.file else None
 
-def list_images(source: StrPath | DataFile, key: str) -> list[str]:
-    """The pictures of `source`; of a .data file, those under `key`."""
-    data = source if isinstance(source, DataFile) else data_file(source) or source
-    if not isinstance(data, DataFile):
-        return image_files(data)
-    place = data.path(key)
-    images = image_files(place) if os.path.isdir(place) else data.images(key)
-    if not images:
-        raise DarknetError(f"{place}: lists no pictures")
-    return images
+    def __contains__(self, key: str) -> bool:
+        return self.file is not None and key in self.file.options
+
+    def files(self) -> list[StrPath]:
+        return [self.source, *(self.file.files() if self.file else ())]
+
+    def folder(self, key: str) -> Path:
+        """Where a .data file wants results, which by default is a folder named for the key."""
+        return self.file.path(key) if self.file and key in self else Path(key)
+
+    def checked(self, classes: int) -> int:
+        if self.file:
+            self.file.check_classes(classes)
+        return classes
+
+    def images(self, key: str) -> list[str]:
+        """All the pictures; of a .data file, those under `key`."""
+        if self.file is None:
+            return image_files(self.source)
+        place = self.file.path(key)
+        if not (images := image_files(place) if os.path.isdir(place) else self.file.images(key)):
+            raise DarknetError(f"{place}: lists no pictures")
+        return images
+
+    def labelled(self, images: Sequence[str], classes: int | None) -> "DataSet":
+        return DataSet.read(images, classes, self.reader)
+
+    def difficult(self, count: int, classes: int) -> list[Labels | None] | None:
+        """Picture for picture, the objects that neither help nor harm a score."""
+        if self.file:
+            self.file.refuse_map()
+        if not self.file or "difficult" not in self:
+            return None
+        paths = [label_path(entry) for entry in self.file.images("difficult")]
+        if len(paths) != count:
+            raise self.file.options.error(
+                f"lists {len(paths)} entries for {count} pictures", "difficult"
+            )
+        return [read_labels(path, classes) if path.exists() else None for path in paths]
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py import charts
-from darknet_py.console import printable, table
-from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath
-from darknet_py.options import NMS, THRESHOLD, checked_fraction
+from darknet_py.common import charts
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import StrPath
+from darknet_py.common.text import printable, table
+from darknet_py.engines.options import NMS, THRESHOLD, checked_fraction
 
 CURVES_NAMED = 10
 
@@ -63,7 +63,7 @@ def _rates(scores: list[ClassScore]) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     definition: Definition
     images: int
@@ -72,6 +72,11 @@ class Report:
     @property
     def map(self) -> float:
         return sum(score.ap for score in self.classes) / len(self.classes)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Report mAP@{self.definition.iou:.2f} {100 * self.map:.2f}% on {self.images} images>"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -85,7 +90,7 @@ class Report:
             ],
         }
 
-    def as_text(self) -> str:
+    def __str__(self) -> str:
         def row(name: str, ap: float, scores: list[ClassScore]) -> list[str]:
             rates = _rates(scores)
             counts = (str(rates[key]) for key in ("truths", "tp", "fp"))

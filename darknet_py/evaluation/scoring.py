@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.console import Progress
+from darknet_py.common import boxes
+from darknet_py.common.progress import Task
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.evaluation.report import ClassScore, Definition, Report
-from darknet_py.formats.data import DataFile
-from darknet_py.formats.labels import Labels, label_path, read_labels
-from darknet_py.inference import boxes
+from darknet_py.formats.labels import Labels
 from darknet_py.inference.detections import Detections
 from darknet_py.inference.detector import Detector, Request
-from darknet_py.inference.nms import exponent, suppress
+from darknet_py.inference.nms import suppress
 from darknet_py.media.frames import Frame
 from darknet_py.media.images import read_image
 from darknet_py.media.reading import Reader
@@ -128,7 +127,7 @@ def summarize(
     return Report(rules, len(dataset.images), classes)
 
 
-def evaluate(
+def score(
     detector: Detector,
     dataset: DataSet,
     rules: Definition = Definition(),  # noqa: B008  (it is frozen)
@@ -137,38 +136,15 @@ def evaluate(
     """`difficult` holds, picture for picture, objects that neither help nor harm."""
     hard = difficult or [None] * len(dataset.images)
     labels = dict(zip(dataset.images, zip(dataset.labels, hard, strict=True), strict=True))
-    beta = exponent(detector.spec.nms_kind, detector.spec.nms_beta)
+    beta = detector.spec.nms_exponent
 
-    def score(frame: Frame, candidates: Detections) -> Matches:
+    def matched(frame: Frame, candidates: Detections) -> Matches:
         return match(candidates, *labels[frame.source], rules, beta)
 
     matches = list(
-        detect_all(detector, dataset.images, Request(rules.floor, 0), dataset.reader, score)
+        detect_all(detector, dataset.images, Request(rules.floor, 0), dataset.reader, matched)
     )
     return summarize(matches, dataset, list(detector.names), rules)
-
-
-def evaluate_images(
-    detector: Detector,
-    images: Sequence[str],
-    rules: Definition,
-    data: DataFile | None = None,
-    reader: Reader = read_image,
-) -> Report:
-    """Read the pictures' labels, and the difficult objects that `data` names, and score."""
-    classes, difficult = len(detector.names), None
-    if data:
-        data.refuse_map()
-    if data and "difficult" in data.options:
-        paths = [label_path(entry) for entry in data.images("difficult")]
-        if len(paths) != len(images):
-            raise data.options.error(
-                f"lists {len(paths)} entries for {len(images)} pictures", "difficult"
-            )
-        difficult = [read_labels(path, classes) if path.exists() else None for path in paths]
-    dataset = DataSet.read(images, classes, reader)
-    dataset.report_unmatchable()
-    return evaluate(detector, dataset, rules, difficult)
 
 
 def detect_all(
@@ -178,7 +154,7 @@ def detect_all(
     reader: Reader = read_image,
     then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
 ) -> Iterator[Any]:
-    with Progress(len(images), " images", leave=False) as bar:
+    with Task("scoring", len(images), " pictures") as bar:
         for _, result in detector.process([picture_series(images, reader)], request, then=then):
             yield result
-            bar.update()
+            bar.step()

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError, nearest, quoted, warn
+from darknet_py.common import limits
+from darknet_py.common.errors import DarknetError, nearest, quoted, warn
 from darknet_py.formats.source import CFG, FileLike, Source
 
 # No exponent in an integer: Darknet reads 1e3 as 1.
@@ -14,7 +15,14 @@ NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?f?", re.ASCII)
 INT_MAX = 2**31 - 1
 FLOAT_MAX = 3.4028234e38
 
-Note = tuple[int, str]  # a line number, and a warning about that line
+
+class Note(NamedTuple):
+    """A warning about one line."""
+
+    line: int
+    kind: str  # ignored, misread, or doubtful
+    key: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -51,17 +59,19 @@ class Section:
     def error(self, message: str, key: str | None = None) -> DarknetError:
         """A warning about the same line is likely to be the cause, so it comes along."""
         line, label = self.line_of(key), f"{self._label()}: "
-        hint = next((f" ({text.removeprefix(label)})" for at, text in self.notes if at == line), "")
+        hint = next(
+            (f" ({text.removeprefix(label)})" for at, *_, text in self.notes if at == line), ""
+        )
         return DarknetError(f"{self.where(key)}: {message}{hint}")
 
-    def note(self, message: str, line: int) -> None:
-        self.notes.append((line, f"{self._label()}: {message}"))
+    def note(self, kind: str, key: str, message: str, line: int | None = None) -> None:
+        self.notes.append(Note(line or self.line_of(key), kind, key, f"{self._label()}: {message}"))
 
     def note_unknown_keys(self, ignored: Collection[str]) -> None:
         known = self.asked.union(ignored)
         for key in self.entries.keys() - known:
             hint = f"; the nearest known key is {nearest(key, known)}" if known else ""
-            self.note(f"no Darknet reads {quoted(key)}, so it is ignored{hint}", self.line_of(key))
+            self.note("ignored", key, f"no Darknet reads {quoted(key)}, so it is ignored{hint}")
 
     def text(self, key: str, default: str | None = None) -> str:
         self.asked.add(key)
@@ -84,9 +94,10 @@ class Section:
         if not lenient:
             raise self.error(f"{problem}; use {', '.join(choices)}", key)
         self.note(
+            "misread",
+            key,
             f"{problem}, so it is {default}, as in Darknet; the nearest is "
             f"{nearest(value, choices)}",
-            self.line_of(key),
         )
         return default
 
@@ -115,12 +126,13 @@ class Section:
         for words in items:
             if len(words) > 1:
                 self.note(
+                    "misread",
+                    key,
                     f"{key} lacks a comma in {quoted(' '.join(words))}, which is read as "
                     f"{quoted(''.join(words))}, as in Darknet",
-                    self.line_of(key),
                 )
         if not all(items):
-            self.note(f"{key} has an empty item, which is 0, as in Darknet", self.line_of(key))
+            self.note("misread", key, f"{key} has an empty item, which is 0, as in Darknet")
         return ["".join(words) or "0" for words in items]
 
     def _integer(self, key: str, text: str) -> int:
@@ -136,7 +148,7 @@ class Section:
         if not match or abs(value := float(match[0].rstrip("f"))) > most:
             raise self.error(problem, key)
         if match[0] != text.rstrip(", \t"):
-            self.note(f"{problem}; it is read as {match[0]}, as in Darknet", self.line_of(key))
+            self.note("misread", key, f"{problem}; it is read as {match[0]}, as in Darknet")
         return value
 
     def add(self, text: str, line: int) -> None:
@@ -144,12 +156,14 @@ class Section:
         key, equals, value = text.partition("=")
         key, value = "".join(key.split()), value.strip()
         if not equals:
-            self.note(f"{quoted(text)} has no '=', so it is ignored", line)
+            self.note("ignored", key, f"{quoted(text)} has no '=', so it is ignored", line)
         elif key not in self.entries:
             self.entries[key] = Entry(value, line)
         elif "".join(value.split()) != "".join(self.entries[key].value.split()):
             first = self.entries[key]
             self.note(
+                "ignored",
+                key,
                 f"{quoted(key)} is set twice; the first, {quoted(first.value)} on line "
                 f"{first.line}, is used",
                 line,
@@ -208,8 +222,8 @@ class Config:
         return sorted({note for section in self.sections for note in section.notes})
 
     def report(self, notes: Collection[Note]) -> None:
-        for line, message in notes:
-            warn(f"{self.source.name}:{line}: {message}")
+        for line, kind, key, message in notes:
+            warn(f"{self.source.name}:{line}: {message}", kind, key)
 
     def edited(self, changes: Mapping[tuple[int, str], object]) -> "Config":
         """A copy with each (layer number, key) set, and the other lines as they were."""

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet_py import limits
-from darknet_py.errors import warn
-from darknet_py.files import locate
+from darknet_py.common import limits
+from darknet_py.common.errors import warn
+from darknet_py.common.files import locate
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.lists import read_paths
 from darknet_py.formats.source import FileLike, Source
@@ -25,8 +25,8 @@ class DataFile:
             # A comment needs a space before it here, because paths may hold these signs.
             if text := re.split(r"(?:^|\s)[#;]", line, maxsplit=1)[0].strip():
                 options.add(text, number)
-        for number, message in options.notes:
-            warn(f"{source.name}:{number}: {message}")
+        for number, kind, key, message in options.notes:
+            warn(f"{source.name}:{number}: {message}", kind, key)
         return cls(options)
 
     def path(self, key: str) -> Path:

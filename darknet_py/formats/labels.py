@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py import limits
-from darknet_py.errors import Problems, quoted
-from darknet_py.files import StrPath
+from darknet_py.common import limits
+from darknet_py.common.errors import Problems, quoted
+from darknet_py.common.files import StrPath
 from darknet_py.formats.cfg import NUMBER
 from darknet_py.formats.source import FileLike, Source
 

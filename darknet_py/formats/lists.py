@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError, first_line, quoted
-from darknet_py.files import locate
+from darknet_py.common import limits
+from darknet_py.common.errors import DarknetError, first_line, quoted
+from darknet_py.common.files import locate
 from darknet_py.formats.source import FileLike, Source
 
 YAML_SUFFIXES = (".yaml", ".yml", ".json")

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath, reading
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import StrPath, reading
 
 CFG = "a Darknet cfg"
 WEIGHTS = "Darknet weights"

@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
 
-from darknet_py.errors import DarknetError
+from darknet_py.common.errors import DarknetError
 from darknet_py.formats.source import WEIGHTS, Source
 
 LAYOUTS = {16: struct.Struct("<iiiI"), 20: struct.Struct("<iiiQ")}

@@ -8,8 +8,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.errors import DarknetError
-from darknet_py.inference.model import ErrorHandler, Loaded, Model
+from darknet_py.common.errors import DarknetError
+from darknet_py.inference.runner import ErrorHandler, Loaded, Runner
 from darknet_py.media.frames import Frame, Series
 from darknet_py.media.images import Picture
 from darknet_py.media.reading import picture_frame
@@ -40,7 +40,7 @@ class Classification:
         }
 
 
-class Classifier(Model):
+class Classifier(Runner):
     """`Classifier(cfg, weights)`, for any network without a detection head."""
 
     is_detector = False
@@ -75,9 +75,11 @@ class Classifier(Model):
     def _classify(self, top: int, loaded: Loaded, many: bool) -> list[Classification]:
         with self.engine.pool(many).lane() as lane:
             lane.fill([image for _, image in loaded], self.resize)
-            outputs = [lane.fetch(output).copy() for output in lane.run(len(loaded))]
+            outputs = {name: lane.fetch(y).copy() for name, y in lane.run(len(loaded)).items()}
         results = []
-        for (frame, _), output, ranked in zip(loaded, outputs[0], outputs[-1], strict=True):
+        for (frame, _), output, ranked in zip(
+            loaded, outputs["output"], outputs.get("ranked", outputs["output"]), strict=True
+        ):
             best = np.argsort(-ranked, kind="stable")[:top]
             names = [self.names[i] for i in best]
             results.append(

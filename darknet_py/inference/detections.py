@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.errors import DarknetError, needs_extra
-from darknet_py.inference import boxes
+from darknet_py.common import boxes
+from darknet_py.common.errors import DarknetError, needs_extra
+from darknet_py.media.images import as_image
 from darknet_py.media.pixels import Image
 
 if TYPE_CHECKING:
@@ -88,7 +89,10 @@ class Detections:
         """A BGR copy of the picture with the boxes and their labels on it."""
         from darknet_py.media.drawing import annotate
 
-        return annotate(self, image)
+        picture = next((p for p in (image, self.image, self.source or None) if p is not None), None)
+        if picture is None:
+            raise DarknetError("these detections do not hold their picture; pass it to draw()")
+        return annotate(as_image(picture), self.xyxy, self.class_id, self.confidence, self.names)
 
     def to_supervision(self) -> "supervision.Detections":
         with needs_extra("supervision", "to_supervision()"):

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, overload
 
 import numpy as np
 
-from darknet_py.errors import DarknetError, nearest
-from darknet_py.inference import boxes, resize
+from darknet_py.common import boxes
+from darknet_py.common.errors import DarknetError, nearest
+from darknet_py.engines.options import NMS, THRESHOLD, checked_fraction
 from darknet_py.inference import nms as suppression
 from darknet_py.inference.detections import Detections
-from darknet_py.inference.model import ErrorHandler, Loaded, Model
+from darknet_py.inference.runner import ErrorHandler, Loaded, Runner
+from darknet_py.media import resize
 from darknet_py.media.frames import Frame, Series
 from darknet_py.media.images import Picture
 from darknet_py.media.reading import picture_frame
 from darknet_py.media.sources import Sources, picture_series
-from darknet_py.options import NMS, THRESHOLD, checked_fraction
 
 Classes = Iterable[str | int] | str | int | None
 
@@ -31,7 +33,7 @@ class Request:
     nms_in_pixels: bool = False  # as in `detector valid`; it changes the centre distance
 
 
-class Detector(Model):
+class Detector(Runner):
     """`Detector("yolov3")` or `Detector(cfg, weights)`. Threads may share one."""
 
     is_detector = True
@@ -115,7 +117,9 @@ class Detector(Model):
     def _detect(self, request: Request, loaded: Loaded, many: bool) -> list[Detections]:
         with self.engine.pool(many).lane() as lane:
             lane.fill([image for _, image in loaded], self.resize)
-            all_boxes, all_scores, gate = lane.run(len(loaded))
+            all_boxes, all_scores, gate = itemgetter("boxes", "scores", "gate")(
+                lane.run(len(loaded))
+            )
             # On a GPU this still runs there, so only the survivors are copied back.
             item, row = lane.arrays.where(gate > request.threshold)
             scores = all_scores[item, row]
@@ -142,7 +146,9 @@ class Detector(Model):
             wanted &= request.classes[class_id]
         if not wanted.all():
             centres, confidence, class_id = centres[wanted], confidence[wanted], class_id[wanted]
-        plan = resize.plan((width, height), (spec.width, spec.height), spec.channels, self.resize)
+        plan = resize.sampling(
+            (width, height), (spec.width, spec.height), spec.channels, self.resize
+        )
         fractions = boxes.corners(centres * plan.gain + plan.offset)
         pixels = fractions * np.array([width, height, width, height], np.float32)
         kept = suppression.suppress(
@@ -150,7 +156,7 @@ class Detector(Model):
             confidence,
             class_id,
             request.nms,
-            suppression.exponent(spec.nms_kind, spec.nms_beta),
+            spec.nms_exponent,
         )
         return Detections(
             *(pixels[kept], confidence[kept], class_id[kept], width, height, self.names),

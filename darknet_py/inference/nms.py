@@ -2,15 +2,9 @@
 
 import numpy as np
 
-from darknet_py.inference import boxes
+from darknet_py.common import boxes
 
 BLOCK = 192
-GREEDY_BETA = 0.6  # box_diou() has this exponent built in
-
-
-def exponent(kind: str, beta: float) -> float | None:
-    """The power of the centre distance that this kind subtracts from IoU, if any."""
-    return {"greedynms": GREEDY_BETA, "diounms": beta}.get(kind)
 
 
 def suppress(

@@ -1,17 +1,15 @@
 """Draw boxes and labels."""
 
 import colorsys
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from PIL import Image as Canvas
 from PIL import ImageDraw, ImageFont
 
-from darknet_py.errors import DarknetError, warn
-from darknet_py.inference.detections import Detections
-from darknet_py.media.images import as_image
+from darknet_py.common.errors import warn
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image
 
@@ -68,24 +66,22 @@ def _lettering(text: str, size: int) -> np.ndarray:
     return np.asarray(canvas, np.float32)[:, :, None] / 255
 
 
-def annotate(found: Detections, picture: Any = None) -> Image:
-    picture = next((p for p in (picture, found.image, found.source or None) if p is not None), None)
-    if picture is None:
-        raise DarknetError("these detections do not hold their picture; pass it to draw()")
-    image = as_image(picture).copy()
+def annotate(
+    image: Image, xyxy: np.ndarray, class_ids: np.ndarray, scores: np.ndarray, names: Sequence[str]
+) -> Image:
+    """A copy of the picture, with boxes that come best first."""
+    image = image.copy()
     height, width = image.shape[:2]
     size = int(np.clip(max(height, width) / 48, 11, 160))
     limits = [width - 1, height - 1] * 2
-    corners = found.xyxy.clip(0, limits).round().astype(int).tolist()
-    for (x1, y1, x2, y2), class_id in zip(corners[::-1], found.class_id[::-1], strict=True):
+    corners = xyxy.clip(0, limits).round().astype(int).tolist()
+    for (x1, y1, x2, y2), class_id in zip(corners[::-1], class_ids[::-1], strict=True):
         cv2.rectangle(image, (x1, y1), (x2, y2), colour(class_id), max(1, round(size / 8)))
 
     taken = np.zeros((height, width), bool)
     labels = []
-    for (x, y, _, _), class_id, score in zip(
-        corners, found.class_id, found.confidence, strict=True
-    ):
-        name = " ".join(found.names[class_id].split())[:60]
+    for (x, y, _, _), class_id, score in zip(corners, class_ids, scores, strict=True):
+        name = " ".join(names[class_id].split())[:60]
         name = name if _font_name(name) is not None else f"class {class_id}"
         text = np.hstack([_lettering(name, size), _lettering(f"{score:.0%}", size)])[
             :height, :width

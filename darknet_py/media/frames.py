@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from darknet_py.errors import DarknetError
+from darknet_py.common.errors import DarknetError
 from darknet_py.media.pixels import Image
 
 BULK = 4  # from this many pictures on, throughput matters more than latency

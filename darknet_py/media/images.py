@@ -11,8 +11,8 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 import PIL.Image
 
-from darknet_py.errors import DarknetError, first_line
-from darknet_py.files import StrPath, write_bytes
+from darknet_py.common.errors import DarknetError, first_line
+from darknet_py.common.files import StrPath, write_bytes
 from darknet_py.formats.source import FileLike, Source
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image, check_pixels, from_array, from_pillow

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from darknet_py.files import StrPath
+from darknet_py.common.files import StrPath
 from darknet_py.media.reading import IMAGE_SUFFIXES, content_of, suffix_of
 
 VIDEO_SUFFIXES = frozenset(

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from fractions import Fraction
 from functools import partial
 
-from darknet_py.errors import DarknetError, warn
+from darknet_py.common.errors import DarknetError, warn
 from darknet_py.media.frames import Frame, Item, Moment
 from darknet_py.media.images import as_image
 from darknet_py.media.opencv import cv2

@@ -1,6 +1,6 @@
 """OpenCV, with a plain message when it cannot load. Every other module takes it from here."""
 
-from darknet_py.errors import DarknetError, first_line
+from darknet_py.common.errors import DarknetError, first_line
 
 try:
     import cv2

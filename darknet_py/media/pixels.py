@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError
+from darknet_py.common import limits
+from darknet_py.common.errors import DarknetError
 from darknet_py.media.opencv import cv2
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import PIL.Image
 
-from darknet_py.errors import DarknetError, warn
-from darknet_py.files import StrPath, writing
+from darknet_py.common.errors import DarknetError, warn
+from darknet_py.common.files import StrPath, writing
 from darknet_py.formats.source import Source
 from darknet_py.media import live
 from darknet_py.media.frames import Frame, Item, Moment, Series, failed, marking_last

@@ -8,8 +8,8 @@ from typing import Any
 
 import av
 
-from darknet_py.errors import DarknetError
-from darknet_py.files import MARK, replacing, writing
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import MARK, replacing, writing
 from darknet_py.media.frames import Moment
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image

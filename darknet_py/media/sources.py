@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any
 
-from darknet_py.errors import DarknetError, Problems
-from darknet_py.files import StrPath, locate, not_found
+from darknet_py.common.errors import DarknetError, Problems
+from darknet_py.common.files import StrPath, locate, not_found
+from darknet_py.common.redaction import is_address, redact
 from darknet_py.formats.lists import read_paths
 from darknet_py.media import listing, naming
 from darknet_py.media.frames import BULK, Item, Series, failed
@@ -21,7 +22,6 @@ from darknet_py.media.reading import (
     stated_frames,
     suffix_of,
 )
-from darknet_py.redaction import is_address, redact
 
 
 def picture_series(pictures: Sequence[Any], reader: Reader = read_image) -> Series:

@@ -14,10 +14,10 @@ from typing import IO, Any, Self
 import av
 from av.video.reformatter import VideoReformatter
 
-from darknet_py import limits
-from darknet_py.cores import usable_cores
-from darknet_py.errors import DarknetError
-from darknet_py.files import reading
+from darknet_py.common import limits
+from darknet_py.common.cores import usable_cores
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import reading
 from darknet_py.media.frames import Frame, Item, Moment, marking_last
 from darknet_py.media.pixels import Image, upright
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from darknet_py.layers import Layer
-from darknet_py.layers.dense import Convolutional
-from darknet_py.layers.pooling import MaxPool
-from darknet_py.network import Darknet
+from darknet_py.network.darknet import Darknet
+from darknet_py.network.layers import Layer
+from darknet_py.network.layers.dense import Convolutional
+from darknet_py.network.layers.pooling import MaxPool
 
 
 def divergence(layer: Layer, fork: str, ours: np.ndarray, theirs: np.ndarray) -> str | None:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError, first_line
-from darknet_py.files import StrPath, reading, replacing
+from darknet_py.common import limits
+from darknet_py.common.errors import DarknetError, first_line
+from darknet_py.common.files import StrPath, reading, replacing
 
 LAYER_KEY = re.compile(r"(?:layer_?|arr_)?([0-9]{1,9})")
 
@@ -20,8 +20,8 @@ LAYER_KEY = re.compile(r"(?:layer_?|arr_)?([0-9]{1,9})")
 @dataclass
 class Dump:
     label: str
-    outputs: dict[int, np.ndarray]
-    input: np.ndarray | None = None
+    outputs: dict[int, np.ndarray] = field(repr=False)
+    input: np.ndarray | None = field(default=None, repr=False)
     kinds: Sequence[str] = ()  # of every layer, if known
     heads: Sequence[int] = field(default_factory=list)
     dialect: str = "auto"

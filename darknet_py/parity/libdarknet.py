@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py import dialect as dialects
-from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath, locate, writing
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import StrPath, locate, writing
+from darknet_py.formats import dialect as dialects
 from darknet_py.formats.cfg import Config
-from darknet_py.network import Darknet
+from darknet_py.network.darknet import Darknet
 from darknet_py.parity import defects
 
 PLACES = ("/usr/lib/darknet", "/usr/local/lib", "/usr/lib")  # Debian's first
@@ -35,7 +35,7 @@ class Library:
         if given is None:
             raise DarknetError(
                 f"found no {FILE}; install Debian's (apt-get install darknet), or give the path "
-                "of yours with --darknet"
+                "of yours as `darknet`"
             )
         path = Path(given, FILE).absolute() if os.path.isdir(given) else Path(given).absolute()
         if not path.exists():
@@ -56,7 +56,7 @@ class Library:
         if decided and decided[0].fork != self.dialect.fork:
             raise DarknetError(
                 f"{config.source.name}: is for {decided[0].fork}'s Darknet ({decided[1]}), but "
-                f"{self.path} is {self.dialect.fork}'s; give the other with --darknet"
+                f"{self.path} is {self.dialect.fork}'s; give the other as `darknet`"
             )
 
     def record(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from darknet_py import charts
-from darknet_py.console import printable, table
-from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath
+from darknet_py.common import charts
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import StrPath
+from darknet_py.common.measure import TOLERANCE, worst_error
+from darknet_py.common.text import printable, table
 from darknet_py.parity.dumps import Dump
-from darknet_py.parity.measure import TOLERANCE, worst_error
 
 
 class Row(NamedTuple):
@@ -21,7 +21,7 @@ class Row(NamedTuple):
     error: float | None  # None if a side lacks the layer
 
 
-@dataclass
+@dataclass(repr=False)
 class Comparison:
     labels: tuple[str, str]
     rows: list[Row]
@@ -58,6 +58,13 @@ class Comparison:
     def first_divergence(self) -> Row | None:
         return min(filter(self._fails, self.rows), default=None)
 
+    @property
+    def agrees(self) -> bool:
+        return self.first_divergence is None
+
+    def __repr__(self) -> str:
+        return f"<Comparison {self.verdict()}>"
+
     def verdict(self) -> str:
         if row := self.first_divergence:
             unequal = row.sizes[0] != row.sizes[1]
@@ -72,7 +79,7 @@ class Comparison:
             + (f"; {skipped} not compared" if skipped else "")
         )
 
-    def as_text(self) -> str:
+    def __str__(self) -> str:
         lines = [
             [
                 str(row.layer),

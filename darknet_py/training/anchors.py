@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py.cores import usable_cores
-from darknet_py.errors import DarknetError
-from darknet_py.evaluation.dataset import DataSet, list_images
-from darknet_py.files import StrPath
+from darknet_py.common.boxes import size_iou
+from darknet_py.common.cores import usable_cores
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import StrPath
+from darknet_py.common.pipeline import ordered_map
+from darknet_py.evaluation.dataset import Data
 from darknet_py.formats.cfg import Config
-from darknet_py.inference.boxes import size_iou
-from darknet_py.inference.pipeline import ordered_map
-from darknet_py.media.images import read_image
 
 RESTARTS = 8
 ROUNDS = 200
@@ -42,11 +41,11 @@ class Layout:
 
     @classmethod
     def of_cfg(cls, cfg: StrPath, dialect: str, size: tuple[int, int] | None) -> "Layout":
-        from darknet_py.engines.graph import describe
-        from darknet_py.layers.heads import AnchorHead, Region
-        from darknet_py.loading import outline
+        from darknet_py.network.darknet import build_network
+        from darknet_py.network.graph import describe
+        from darknet_py.network.layers.heads import AnchorHead, Region
 
-        net = outline(Config.read(cfg), None, dialect, size)
+        net = build_network(Config.read(cfg), None, dialect, size)
         heads = [head for head in net.heads if isinstance(head, AnchorHead)]
         if not heads:
             raise DarknetError(f"{cfg}: has no head that uses anchors")
@@ -68,12 +67,12 @@ class Layout:
         return [groups[rank].tolist() for rank in np.argsort(np.argsort(areas, kind="stable"))]
 
 
-def anchors_for(data: StrPath, layout: Layout, count: int | None = None, seed: int = 0) -> Anchors:
+def anchors_for(data: Data, layout: Layout, count: int | None = None, seed: int = 0) -> Anchors:
     """Anchors for the training pictures of a .data file, a list or a folder."""
-    dataset = DataSet.read(list_images(data, "train"), None).clipped()
+    dataset = data.labelled(data.images("train"), None).clipped()
 
     def extent(path: str) -> Any:  # of the whole picture inside the input
-        shape = np.array(read_image(path).shape[1::-1])
+        shape = np.array(data.reader(path).shape[1::-1])
         return shape * (layout.size / shape).min()
 
     extents: Iterable[Any] = (

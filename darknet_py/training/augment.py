@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from darknet_py.common import boxes
+from darknet_py.common.boxes import Size
 from darknet_py.formats.labels import Labels
-from darknet_py.inference import boxes
-from darknet_py.layers.heads import Size
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image
-from darknet_py.network import Darknet
+from darknet_py.network.darknet import Darknet
 
 Rng = np.random.Generator
 Sample = tuple[Image, Labels]
@@ -46,7 +46,7 @@ class Augmenter:
             )
         self.crops = dialect.jitter_crops or head.only_stretches
         # Layers with weights for each position fix the input's size.
-        rigid = any(layer.kind in ("connected", "local", "crop") for layer in net.layers)
+        rigid = any(layer.fixes_size for layer in net.layers)
         self.random = 0 if rigid else head.section.number("random", 0)
         self.random_range, self.size_step = (
             dialect.random_range,

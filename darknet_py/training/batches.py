@@ -5,16 +5,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from darknet_py.console import Progress
-from darknet_py.errors import DarknetError, Problems
+from darknet_py.common.boxes import Size
+from darknet_py.common.errors import DarknetError, Problems
+from darknet_py.common.pipeline import ordered_map
+from darknet_py.common.progress import Task
 from darknet_py.evaluation.dataset import DataSet
-from darknet_py.factory import build_layers
-from darknet_py.inference.pipeline import ordered_map
-from darknet_py.layers.heads import Size
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import with_channels
 from darknet_py.media.reading import Reader
-from darknet_py.network import Darknet
+from darknet_py.network.darknet import Darknet
+from darknet_py.network.factory import build_layers
 from darknet_py.training.augment import Augmenter, Sample
 
 Batch = tuple[np.ndarray, np.ndarray]  # (N, H, W, C) RGB bytes; (N, T, 5) labels padded with 0
@@ -33,13 +33,13 @@ def check_images(images: Iterable[str], workers: int, read: Reader) -> dict[str,
         return width, height
 
     paths, sizes, problems = list(dict.fromkeys(images)), {}, []
-    with Progress(len(paths), " images", desc="checking", leave=False) as bar:
+    with Task("checking", len(paths), " pictures") as bar:
         for path, outcome in zip(paths, ordered_map(inspect, paths, workers), strict=True):
             if isinstance(outcome, str):
                 problems.append(outcome)
             else:
                 sizes[path] = outcome
-            bar.update()
+            bar.step()
     if problems:
         raise Problems(problems)
     return sizes

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from darknet_py.errors import warn
+from darknet_py.common.boxes import Size
+from darknet_py.common.errors import warn
 from darknet_py.formats.labels import Labels
-from darknet_py.layers.heads import Size
-from darknet_py.network import Darknet
+from darknet_py.network.darknet import Darknet
 from darknet_py.training.augment import Augmenter
 from darknet_py.training.losses import LOSSES, DetectionLoss, RegionLoss, YoloLoss
 
@@ -22,7 +22,7 @@ def report_unlearnable(net: Darknet, labels: Sequence[Labels], pictures: Sequenc
         shapes = np.repeat(pictures, counts, 0)
         extents = shapes * (extents / shapes).min(1, keepdims=True)
     sizes = torch.tensor(rows[:, 3:] * extents, dtype=torch.float32)
-    losses = [LOSSES[head.kind](head) for head in net.heads]
+    losses = [LOSSES[head.loss](head) for head in net.heads]
 
     def report(count: int, where: str, cause: str) -> None:
         if count:

@@ -11,9 +11,9 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from darknet_py.engines.choose import pick_device
-from darknet_py.engines.devices import open_device
-from darknet_py.errors import DarknetError, ToldElsewhereError
+from darknet_py.common.errors import DarknetError, ToldElsewhereError
+from darknet_py.inference.opening import pick_device
+from darknet_py.network.devices import open_device
 
 T = TypeVar("T")
 

@@ -13,9 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darknet_py.common import boxes
+from darknet_py.common.boxes import Size
 from darknet_py.formats.cfg import Section
-from darknet_py.inference import boxes
-from darknet_py.layers.heads import Detection, Region, Size, Yolo
+from darknet_py.network.layers.heads import Detection, Region, Yolo
 
 IOU_KINDS = ("iou", "giou", "diou", "ciou")
 PRIOR_IMAGES = 12_800  # [region] first pulls every box to its anchor

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import torch
 
-from darknet_py import loading
-from darknet_py.errors import DarknetError, warn
-from darknet_py.files import StrPath, writing
-from darknet_py.network import Darknet
-from darknet_py.storage import stored
-from darknet_py.training.runs import History, Run, State, interrupted_runs, new_run
+from darknet_py.common.errors import DarknetError, warn
+from darknet_py.common.files import StrPath, writing
+from darknet_py.network.darknet import Darknet, load_network
+from darknet_py.network.storage import stored
+from darknet_py.training.runs import History, RunFiles, State, interrupted_runs, new_run
 
 
 @dataclass(frozen=True)
-class Job:
+class Claimant:
     net: Darknet
     batch: int
     history: History  # as it would begin
@@ -24,12 +23,12 @@ class Job:
     folder: Path
     stem: str
 
-    def claim(self, resume: bool | None, in_place: bool) -> tuple[Run, State | None]:
+    def claim(self, resume: bool | None, in_place: bool) -> tuple[RunFiles, State | None]:
         """Take the run to work in, with its state if it has one. `resume` is True for the latest
         unfinished run, False for a new one, and None for the unfinished run of this same job if
         there is one. `in_place` allows Darknet's way: to name a run's last checkpoint."""
         runs = [] if resume is False else interrupted_runs(self.folder, self.stem)
-        named = Run(Path(self.weights or "").parent, self.stem)
+        named = RunFiles(Path(self.weights or "").parent, self.stem)
         if in_place and self._names_last(named) and named.state.exists():
             runs.insert(0, named)
         found = False
@@ -41,7 +40,7 @@ class Job:
                 run.release()
         if resume and not found:
             raise DarknetError(
-                f"{self.folder}: holds no interrupted run of {self.stem}; leave out --resume"
+                f"{self.folder}: holds no interrupted run of {self.stem}; leave out `resume=True`"
             )
         if resume:
             warn(
@@ -50,11 +49,11 @@ class Job:
             )
         return new_run(self.folder, self.stem), None
 
-    def _names_last(self, run: Run) -> bool:
+    def _names_last(self, run: RunFiles) -> bool:
         last = os.path.realpath(run.weights("last"))
         return self.weights is not None and os.path.realpath(self.weights) == last
 
-    def _continued(self, run: Run, resume: bool | None, in_place: bool) -> State | None:
+    def _continued(self, run: RunFiles, resume: bool | None, in_place: bool) -> State | None:
         if self._names_last(run):
             try:
                 state = run.load()
@@ -83,11 +82,11 @@ class Job:
             for a, b in zip(stored(one), stored(other), strict=True)
         )
 
-    def _clear_of_others(self, run: Run, state: State) -> Run:
+    def _clear_of_others(self, run: RunFiles, state: State) -> RunFiles:
         """The run moves to a new folder if its checkpoint would replace weights put there since."""
         net, path = self.net, run.weights("last")
         try:
-            last = loading.load(net.config, path, net.dialect, net.size)
+            last = load_network(net.config, path, net.dialect, net.size)
         except DarknetError:  # missing, damaged or for other layers: nothing to train on from
             return run
         # A kill between the two writes of a checkpoint leaves the weights one behind.

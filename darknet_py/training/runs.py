@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from darknet_py import charts
-from darknet_py.errors import DarknetError, warn
-from darknet_py.files import reading, replacing, sweep, writing
-from darknet_py.network import Darknet
-from darknet_py.storage import array_fault
+from darknet_py.common import charts
+from darknet_py.common.errors import DarknetError, warn
+from darknet_py.common.files import reading, replacing, sweep, writing
+from darknet_py.network.darknet import Darknet
+from darknet_py.network.storage import array_fault
 
 STATE_FORMAT = 1
 State = dict[str, Any]
@@ -47,7 +47,21 @@ class History:
         return self.average
 
 
+@dataclass(frozen=True)
 class Run:
+    """What training has made. A file that it has not is None."""
+
+    cfg: Path
+    folder: Path
+    last: Path
+    best: Path | None  # by mAP on the validation pictures
+    final: Path | None
+    iteration: int
+    losses: list[tuple[int, float]] = field(repr=False)  # by iteration
+    scores: list[tuple[int, float]] = field(repr=False)
+
+
+class RunFiles:
     def __init__(self, folder: Path, stem: str) -> None:
         self.folder, self.stem = folder, stem
         self.state = folder / f"{stem}_last.state"
@@ -92,7 +106,7 @@ class Run:
             pickle.UnpicklingError,
         ) as error:
             raise DarknetError(
-                f"{self.state}: is damaged; use --restart, starting from {self.weights('last')}"
+                f"{self.state}: is damaged; use `restart=True`, from {self.weights('last')}"
             ) from error
 
     def checkpoint(self, net: Darknet, optimizer: torch.optim.Optimizer, history: History) -> None:
@@ -141,14 +155,14 @@ def is_sound(net: Darknet) -> bool:
     return not any(array_fault(array.name, array.values.detach(), net.dialect) for array in arrays)
 
 
-def interrupted_runs(folder: Path, stem: str) -> list[Run]:
+def interrupted_runs(folder: Path, stem: str) -> list[RunFiles]:
     """The runs that have a state, the latest first. A living process may hold one."""
-    runs = (Run(place, stem) for place in [folder, *folder.glob("run*/")])
+    runs = (RunFiles(place, stem) for place in [folder, *folder.glob("run*/")])
     saved = (run for run in runs if os.path.exists(run.state))
     return sorted(saved, key=lambda run: os.path.getmtime(run.state), reverse=True)
 
 
-def new_run(folder: Path, stem: str) -> Run:
+def new_run(folder: Path, stem: str) -> RunFiles:
     sweep([*folder.glob(".*"), *folder.glob("run*/.*")])
-    places = (Run(folder / f"run{n}" if n > 1 else folder, stem) for n in count(1))
+    places = (RunFiles(folder / f"run{n}" if n > 1 else folder, stem) for n in count(1))
     return next(run for run in places if not run.is_used() and run.claim())

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from darknet_py.layers import Layer
-from darknet_py.layers.blocks import Norm
-from darknet_py.network import Darknet
+from darknet_py.network.darknet import Darknet
+from darknet_py.network.layers import Layer
+from darknet_py.network.layers.blocks import Norm
 from darknet_py.training.group import Group
 from darknet_py.training.losses import LOSSES
 from darknet_py.training.schedule import Schedule
@@ -28,7 +28,7 @@ class Stepper:
     def __init__(self, net: Darknet, schedule: Schedule, group: Group) -> None:
         self.net, self.schedule, self.group = net, schedule, group
         net.place(group.device)
-        self.losses = [LOSSES[head.kind](head) for head in net.heads]
+        self.losses = [LOSSES[head.loss](head) for head in net.heads]
         for module in net.modules():
             if isinstance(module, Norm) and group.device.type == "cpu":
                 module.momentum = net.dialect.cpu_norm_momentum
@@ -37,7 +37,7 @@ class Stepper:
         groups: dict[tuple[float, bool], list[Tensor]] = {}
         for layer, parameters in self._owned.items():
             for name, parameter in parameters.items():
-                decays = name.endswith("weight") and layer.kind != "shortcut"
+                decays = name.endswith("weight") and layer.decays
                 groups.setdefault((layer.section.number("learning_rate", 1), decays), []).append(
                     parameter
                 )
@@ -60,6 +60,11 @@ class Stepper:
     def _parameters_by_layer(self) -> dict[Layer, dict[str, nn.Parameter]]:
         owned, seen = {}, set[nn.Parameter]()
         for layer in self.net.layers:
+            # What the weights file does not hold must stay as it is, or saving would lose it.
+            saved = {array.values.untyped_storage().data_ptr() for array in layer.arrays()}
+            for parameter in set(layer.parameters()) - seen:
+                if parameter.untyped_storage().data_ptr() not in saved:
+                    parameter.requires_grad_(False)
             learned = {
                 n: p for n, p in layer.named_parameters() if p.requires_grad and p not in seen
             }

@@ -1,10 +1,11 @@
 """What a cfg may ask of training that we refuse, or leave out with a warning."""
 
-from darknet_py.errors import DarknetError, warn
+from darknet_py.common.errors import DarknetError, warn
 from darknet_py.formats.cfg import Config, Section
-from darknet_py.layers import Layer
-from darknet_py.layers.blocks import Norm
-from darknet_py.network import Darknet
+from darknet_py.network.darknet import Darknet
+from darknet_py.network.layers import Layer
+from darknet_py.network.layers.blocks import Norm
+from darknet_py.network.layers.heads import Head, Region
 from darknet_py.training.losses import LOSSES
 
 # Without these the result would be another kind of model.
@@ -33,13 +34,13 @@ def check_trainable(net: Darknet, written: Config) -> None:
             f"[{'], ['.join(LOSSES)}] heads"
         )
     for layer in net.layers:
-        unknown_head = layer in net.heads and layer.kind not in LOSSES
+        unknown_head = isinstance(layer, Head) and layer.loss not in LOSSES
         if unknown_head or layer.stateful or not layer.has_output:
             raise layer.section.error(
                 f"cannot be trained here; the losses are those of [{'], ['.join(LOSSES)}], "
                 "on networks without recurrent state"
             )
-        if layer.kind == "region" and layer.section.integer("coords", 4) > 4:
+        if isinstance(layer, Region) and layer.section.integer("coords", 4) > 4:
             raise layer.section.error("training needs coords=4", "coords")
     left_out: dict[str, None] = {}
     for section, original in zip(net.config.sections, written.sections, strict=True):

@@ -2,11 +2,12 @@
 
 import math
 
-from darknet_py import loading
-from darknet_py.errors import DarknetError
-from darknet_py.fitting import with_classes
+from darknet_py.common.boxes import Size
+from darknet_py.common.errors import DarknetError
 from darknet_py.formats.cfg import Config
-from darknet_py.layers.heads import Size, Yolo
+from darknet_py.network.darknet import build_network
+from darknet_py.network.fitting import with_classes
+from darknet_py.network.layers.heads import Yolo
 from darknet_py.training.schedule import BURN_IN_PARTS
 from darknet_py.training.support import has_norm
 
@@ -22,7 +23,7 @@ def new_cfg(
     iterations: int | None = None,
     batch: int | None = None,
 ) -> Config:
-    net = loading.outline(base, None, "auto", size)
+    net = build_network(base, None, "auto", size)
     if not net.heads:
         raise DarknetError(f"{base.source.name}: has no detection head; start from a detector")
     iterations = iterations or max(LEAST_ITERATIONS, ITERATIONS_PER_CLASS * classes)
@@ -50,7 +51,7 @@ def new_cfg(
             changes[head.index, "mask"] = ",".join(map(str, mask))
             head.num = len(mask)  # with_classes counts the filters from it
     config = with_classes(net, classes).edited(changes)
-    loading.outline(config, None, "auto", None)  # never hand over a cfg that does not build
+    build_network(config, None, "auto", None)  # never hand over a cfg that does not build
     return config
 
 

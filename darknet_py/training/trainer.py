@@ -5,37 +5,36 @@ import hashlib
 import math
 import os
 import time
-import warnings
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from darknet_py import loading
-from darknet_py.console import Progress, expendable_output, tell
-from darknet_py.cores import limit_threads, usable_cores
-from darknet_py.engines.torch_engine import TorchEngine
-from darknet_py.errors import DarknetError, DarknetWarning
-from darknet_py.evaluation.dataset import DataSet, data_file, list_images
-from darknet_py.evaluation.scoring import evaluate
-from darknet_py.files import StrPath
+from darknet_py.common.cores import limit_threads, usable_cores
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import StrPath
+from darknet_py.common.progress import Task, announce, should_stop, watched
+from darknet_py.engines.options import Options
+from darknet_py.evaluation.dataset import Data, DataSet
+from darknet_py.evaluation.scoring import score
 from darknet_py.formats.cfg import Config
+from darknet_py.formats.names import class_names
 from darknet_py.formats.source import Source
 from darknet_py.inference.detector import Detector
-from darknet_py.inference.names import class_names
-from darknet_py.layers.heads import AnchorHead
+from darknet_py.inference.model import Model
 from darknet_py.media.images import read_image
 from darknet_py.media.reading import Reader
-from darknet_py.network import Darknet
-from darknet_py.options import Options
+from darknet_py.network.darknet import Darknet, load_network
+from darknet_py.network.layers.heads import AnchorHead
+from darknet_py.network.torch_engine import TorchEngine
 from darknet_py.training.batches import Batches, check_images
 from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group, joined
-from darknet_py.training.interrupts import deferred_stop
-from darknet_py.training.resuming import Job
-from darknet_py.training.runs import History, Run, State, is_sound
+from darknet_py.training.resuming import Claimant
+from darknet_py.training.runs import History, Run, RunFiles, State, is_sound
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
 from darknet_py.training.support import check_passes, check_trainable
@@ -56,18 +55,16 @@ class Plan:
     iterations: int | None = None  # default: the cfg's max_batches
     map_every: int | None = None  # iterations; 0 for never; by default only with `valid` pictures
     map_epochs: float | None = None  # the same, in passes over the data
-    resume: bool | None = None  # see Job.claim
+    resume: bool | None = None  # see Claimant.claim
     count_from_seen: bool = False  # go on from the weights' own counter, as Darknet does
     options: Options = Options()
     reader: Reader = read_image
 
 
-def train(plan: Plan) -> Darknet:
-    """Train, and return the final network. Ctrl-C saves a checkpoint and is raised again."""
-    with expendable_output(), ExitStack() as stack:
+def carry_out(plan: Plan) -> Run:
+    with ExitStack() as stack:
         group = stack.enter_context(joined(plan.options.device))
-        if not group.leads:
-            stack.enter_context(warnings.catch_warnings(action="ignore", category=DarknetWarning))
+        stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
         trainer = group.by_all(lambda: Trainer(plan, group))
         trainer.prepare(stack)
         return trainer.run()
@@ -80,7 +77,7 @@ class Trainer:
         limit_threads(options.threads)
         self.workers = min(options.threads or usable_cores(), 12)
         config = Config.read(plan.cfg)
-        self.net = net = loading.load(
+        self.net = net = load_network(
             config, plan.weights, options.dialect, options.size, backbone=True, seed=plan.seed
         )
         check_trainable(net, config)
@@ -91,7 +88,7 @@ class Trainer:
         _calm_new_heads(net)
 
         folder, written = self._read_data(config)
-        self.run_files = Run(folder, Path(plan.cfg).stem)
+        self.run_files = RunFiles(folder, Path(plan.cfg).stem)
         self.history = self._new_history(config, written)
 
     def prepare(self, stack: ExitStack) -> None:
@@ -110,28 +107,21 @@ class Trainer:
 
     def _read_data(self, config: Config) -> tuple[Path, DataSet]:
         """Read the labels. Returns the output folder, and the training set as it is written."""
-        plan, data = self.plan, data_file(self.plan.data)
-        classes = max(head.classes for head in self.net.heads)
-        if data:
-            data.check_classes(classes)
-        self.names = class_names(data.names() if data else None, config, classes)
-        written = DataSet.read(
-            list_images(data or plan.data, "train"),
-            min(h.classes for h in self.net.heads),
-            plan.reader,
-        )
-        self.dataset = written.clipped()
-        valid = plan.valid or (data if data and "valid" in data.options else None)
-        self.valid = None
-        if valid and plan.map_every != 0:
-            self.valid = DataSet.read(list_images(valid, "valid"), classes, plan.reader)
+        plan, data = self.plan, Data(self.plan.data, self.plan.reader)
+        classes = data.checked(max(head.classes for head in self.net.heads))
+        self.names = class_names(data.names, config, classes)
+        written = data.labelled(data.images("train"), min(h.classes for h in self.net.heads))
+        self.dataset, self.valid = written.clipped(), None
+        if plan.map_every != 0 and (plan.valid or "valid" in data):
+            self.valid = data.labelled(
+                (Data(plan.valid) if plan.valid else data).images("valid"), classes
+            )
         elif plan.map_every != 0 and (plan.map_every or plan.map_epochs):
             self.valid = written  # as in Darknet
-            self._tell("no valid pictures are named, so mAP is scored on the training pictures")
+            announce("no valid pictures are named, so mAP is scored on the training pictures")
         if self.valid:
             self.valid.report_unmatchable()
-        backup = data.path("backup") if data and "backup" in data.options else "backup"
-        return Path(plan.out or backup), written
+        return Path(plan.out or data.folder("backup")), written
 
     def _check_pictures(self) -> int:
         """Returns the largest one's bytes."""
@@ -169,14 +159,14 @@ class Trainer:
         if done >= self.schedule.iterations:
             raise DarknetError(
                 f"{self.plan.weights}: has had {done} iterations, and max_batches is "
-                f"{self.schedule.iterations}; add -clear to count from 0"
+                f"{self.schedule.iterations}; add Darknet's -clear to count from 0"
             )
         return done
 
     def _claim(self, stack: ExitStack) -> State | None:
         """Take a run folder, and return its saved state if it has one."""
         plan, files = self.plan, self.run_files
-        job = Job(
+        job = Claimant(
             self.net, self.schedule.batch, self.history, plan.weights, files.folder, files.stem
         )
         in_place = bool(plan.count_from_seen or plan.resume) and plan.out is None
@@ -196,20 +186,20 @@ class Trainer:
             self.stepper.optimizer.load_state_dict(saved)
         except (RuntimeError, ValueError) as error:
             raise DarknetError(
-                f"{self.run_files.state}: belongs to a cfg with other layers; use --restart"
+                f"{self.run_files.state}: belongs to a cfg with other layers; use `restart=True`"
             ) from error
         self.history = state["history"]
         if self.history.iteration > self.schedule.iterations:
             raise DarknetError(
                 f"{self.run_files.state}: is at iteration {self.history.iteration}, past the "
-                f"{self.schedule.iterations} asked for; ask for more, or use --restart"
+                f"{self.schedule.iterations} asked for; ask for more, or use `restart=True`"
             )
 
-    def run(self) -> Darknet:
+    def run(self) -> Run:
         schedule, history, group = self.schedule, self.history, self.group
         first, last = history.iteration + 1, schedule.iterations
         every = self._map_interval()
-        self._tell(
+        announce(
             f"{self.run_files.stem}: dialect {self.net.dialect.name}, "
             f"{len(self.dataset.images)} pictures, "
             f"batch {schedule.batch} on {group.size} x {group.device.type}; "
@@ -219,21 +209,21 @@ class Trainer:
         saved_at = time.monotonic()
         with (
             torch.random.fork_rng(devices=[]),
-            deferred_stop() as stop,
             closing(self.batches.stream(first, last, max(self.workers, 2))) as batches,
-            Progress(last, " it", initial=first - 1, disable=not group.leads) as bar,
+            Task("training", last, " it", first - 1) as task,
+            self._saving_if_interrupted(),
         ):
             for iteration, (images, truths) in enumerate(batches, first):
                 torch.manual_seed(hash((self.plan.seed, iteration, group.rank)))  # for dropout
                 x = torch.from_numpy(images).to(group.device).permute(0, 3, 1, 2).float().div_(255)
                 own_loss = self.stepper(x, torch.from_numpy(truths).to(group.device), iteration)
                 overdue = time.monotonic() - saved_at > SAVE_SECONDS
-                loss, stopping, due = group.total(own_loss, stop.is_set(), overdue)
+                loss, stopping, due = group.total(own_loss, should_stop(), overdue)
                 if not math.isfinite(loss):
                     group.refuse(self._diverged(iteration))
                 charted = iteration % max(1, last // CHART_POINTS) == 0
                 average = history.add_loss(iteration, loss, charted)
-                bar.update(note=f"loss {average:.3f}, rate {schedule.rate(iteration):.2g}")
+                task.report(1, f"loss {average:.3f}, rate {schedule.rate(iteration):.2g}")
                 scoring = (
                     bool(every) and not stopping and (iteration % every == 0 or iteration == last)
                 )
@@ -242,14 +232,32 @@ class Trainer:
                     group.by_leader(partial(self._save, scoring))
                     saved_at = time.monotonic()
                 if stopping:
-                    change = " without --restart" * (self.plan.resume is False)
-                    self._tell(f"saved iteration {iteration}; the same command{change} resumes")
-                    group.leave()
-                    raise KeyboardInterrupt
+                    change = " without `restart=True`" * (self.plan.resume is False)
+                    announce(f"saved iteration {iteration}; repeat the job{change} to resume")
+                    return self._result(finished=False)
         self._stamp()
         group.by_leader(lambda: self.run_files.finish(self.net))
-        self._tell(f"saved {self.run_files.weights('final')}")
-        return self.net
+        announce(f"saved {self.run_files.weights('final')}")
+        return self._result(finished=True)
+
+    @contextmanager
+    def _saving_if_interrupted(self) -> Iterator[None]:
+        """In a notebook nothing defers an interrupt. A second one after `stop` wants no saving."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self.group.size == 1 and self.history.losses and not should_stop():
+                self._save(scoring=False)
+            raise
+
+    def _result(self, finished: bool) -> Run:
+        history, files = self.history, self.run_files
+        return Run(
+            *(Path(self.plan.cfg), files.folder, files.weights("last")),
+            files.weights("best") if history.scores else None,
+            files.weights("final") if finished else None,
+            *(history.iteration, history.losses, history.scores),
+        )
 
     def _start(self) -> str:
         if self.plan.weights is None:
@@ -283,14 +291,16 @@ class Trainer:
             options = Options(batch=min(self.schedule.mini_batch, 8))  # known to fit in memory
             net = copy.deepcopy(self.net).cpu()  # batch norm folds in float64, which MPS lacks
             engine = TorchEngine(net, options, str(self.group.device))
-            detector = Detector.on_engine(engine, self.net.config, self.names, options)
-            score = evaluate(detector, self.valid).map
-            best = all(score >= earlier for _, earlier in history.scores)
-            history.scores.append((history.iteration, score))
+            with watched(None, lambda: False):  # a stop waits for the next iteration
+                found = score(
+                    Detector(Model(engine, self.names, self.run_files.stem)), self.valid
+                ).map
+            best = all(found >= earlier for _, earlier in history.scores)
+            history.scores.append((history.iteration, found))
             if best:
                 self.net.save(files.weights("best"))
-            tell(
-                f"iteration {history.iteration}: mAP@0.50 {100 * score:.2f}%"
+            announce(
+                f"iteration {history.iteration}: mAP@0.50 {100 * found:.2f}%"
                 + ", the best so far" * best
             )
             files.checkpoint(self.net, self.stepper.optimizer, history)
@@ -305,12 +315,8 @@ class Trainer:
         )
         return DarknetError(
             f"training diverged to NaN or infinity at iteration {iteration}; {kept}; "
-            "lower learning_rate or raise burn_in" + ", and add --resume" * last.exists()
+            "lower learning_rate or raise burn_in" + ", and add `resume=True`" * last.exists()
         )
-
-    def _tell(self, text: str) -> None:
-        if self.group.leads:
-            tell(text)
 
 
 @torch.no_grad()

@@ -1,0 +1,89 @@
+"""What an exported file computes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from darknet_py.common import boxes as geometry
+from darknet_py.network.darknet import Darknet
+from darknet_py.network.graph import Form
+
+MAX_CANDIDATES = 8192
+
+
+class Plain(Form):
+    """What `net(x)` returns."""
+
+    def __init__(self, net: Darknet) -> None:
+        super().__init__(net, 2)  # torch would take a batch of 1 to be fixed
+        self.outputs = ["boxes", "scores"] if net.heads else ["output"]
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        y = self.net(x)
+        return tuple(y) if self.net.heads else (y,)
+
+    def examples(self) -> list[np.ndarray]:
+        (x,) = super().examples()
+        return [x, 1 - x[:1]]
+
+
+class Raw(Plain):
+    """The tensors that enter the heads, named for the layers that make them."""
+
+    def __init__(self, net: Darknet) -> None:
+        super().__init__(net)
+        self.outputs = [f"layer_{head.sources[0]}" for head in net.heads]
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.net.head_inputs(x))
+
+
+class WithNms(Plain):
+    """Final detections. ONNX's own NMS knows only plain IoU, so a loop picks the survivors."""
+
+    probes = "all_boxes", "all_scores"
+
+    def __init__(self, net: Darknet, threshold: float, nms: float, limit: int) -> None:
+        super().__init__(net)
+        self.threshold, self.nms, self.limit = threshold, nms, limit
+        self.beta = self.spec.nms_exponent
+        self.outputs = ["boxes", "scores", "classes", "count"]
+
+    @property
+    def checked(self) -> list[str]:
+        return ["scores", *self.probes]  # rounding can reorder near ties
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        # The check's noise may hold no objects, so it also gets what enters the NMS.
+        decoded = self.net.decode(x)
+        return *self.select(*decoded), decoded.boxes, decoded.scores
+
+    def select(self, boxes: Tensor, scores: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
+        classes = scores.shape[2]
+        scores = (scores * (gate > self.threshold)[..., None]).flatten(1)
+        scores, picks = scores.topk(min(MAX_CANDIDATES, scores.shape[1]))
+        boxes = boxes.gather(1, (picks // classes)[..., None].expand(-1, -1, 4))
+        class_id, xyxy = picks % classes, geometry.corners(boxes, torch)
+        ranks = torch.arange(scores.shape[1], device=scores.device)
+
+        def unfinished(step: Tensor, waiting: Tensor, kept: Tensor) -> Tensor:
+            return (step < self.limit) & (waiting.sum() > 0)
+
+        def keep_best(step: Tensor, waiting: Tensor, kept: Tensor) -> tuple[Tensor, ...]:
+            best = waiting.argmax(1, keepdim=True)  # the first, and scores are in order
+            struck = chosen = ranks == best
+            if self.nms:
+                box = xyxy.gather(1, best[..., None].expand(-1, -1, 4))
+                overlap = geometry.iou(box, xyxy, torch)
+                if self.beta is not None:
+                    overlap = overlap - geometry.distance(box, xyxy, torch) ** self.beta
+                struck = chosen | ((overlap > self.nms) & (class_id == class_id.gather(1, best)))
+            return step + 1, waiting * ~struck, kept + waiting * chosen
+
+        passing = (scores > self.threshold).float()
+        start = torch.zeros((), dtype=torch.int64), passing, torch.zeros_like(passing)
+        _, _, kept = torch.while_loop(unfinished, keep_best, start)
+        scores, order = (scores * kept).topk(min(self.limit, len(ranks)))
+        real = scores > 0
+        boxes = torch.where(real[..., None], boxes.gather(1, order[..., None].expand(-1, -1, 4)), 0)
+        return boxes, scores, torch.where(real, class_id.gather(1, order), -1), real.sum(1)

@@ -1,0 +1,69 @@
+"""ONNX, by torch's exporter, checked in ONNX Runtime."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+import torch
+
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import MARK
+from darknet_py.common.version import __version__
+from darknet_py.conversion.check import Outputs
+from darknet_py.engines.onnx_runtime import session
+from darknet_py.network.graph import Form
+
+OPSET = 18
+MAX_BYTES = 2**31 - 2**22  # protobuf's limit, less room for the graph
+
+
+class Onnx:
+    name, is_exact = "ONNX Runtime", True
+
+    def convert(self, form: Form, example: np.ndarray) -> onnx.ModelProto:
+        if 4 * sum(layer.parameters for layer in form.spec.layers) > MAX_BYTES:
+            cfg = form.net.config.source.name
+            raise DarknetError(f"{cfg}: its weights pass 2 GiB, the most that one ONNX file holds")
+        program = torch.onnx.export(
+            form,
+            (torch.from_numpy(example),),
+            input_names=["images"],
+            output_names=[*form.outputs, *form.probes],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+        assert program is not None
+        model: onnx.ModelProto = program.model_proto
+        _strip(model.graph)
+        self._session = session(model.SerializeToString(), ["CPUExecutionProvider"])
+        return model
+
+    def run(self, converted: onnx.ModelProto, form: Form, x: np.ndarray) -> Outputs:
+        names = [*form.outputs, *form.probes]
+        return dict(zip(names, self._session.run(names, {"images": x}), strict=True))
+
+    def finish(self, model: onnx.ModelProto, form: Form, facts: Mapping[str, str]) -> bytes:
+        del self._session, model.graph.output[len(form.outputs) :], model.metadata_props[:]
+        model.producer_name, model.producer_version = MARK, __version__
+        for key, value in facts.items():
+            model.metadata_props.add(key=key, value=value)
+        return bytes(model.SerializeToString())
+
+
+def _strip(graph: onnx.GraphProto) -> None:
+    """Drop the exporter's stack traces, which hold this machine's paths."""
+    for item in (
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        del item.metadata_props[:]
+        item.doc_string = ""
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _strip(attribute.g)

@@ -1,0 +1,61 @@
+"""Compile a network for the OpenVINO engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from darknet_py.common.cores import limit_threads
+from darknet_py.conversion.check import Outputs, convert
+from darknet_py.engines import cache, winograd
+from darknet_py.engines.base import Taps
+from darknet_py.engines.options import Options
+from darknet_py.engines.runtime import compile_model, exported, ov
+from darknet_py.formats.cfg import Config
+from darknet_py.formats.source import Source
+from darknet_py.network.darknet import load_network
+from darknet_py.network.devices import plain_torch
+from darknet_py.network.graph import Form, Graph
+
+
+@dataclass
+class OpenVino:
+    options: Options
+    samples: Sequence[str]  # for int8
+    name = "OpenVINO"
+
+    def __post_init__(self) -> None:
+        self.is_exact = self.options.precision == "fp32"
+
+    def convert(self, form: Form, example: np.ndarray) -> ov.CompiledModel:
+        model = to_openvino(form, example)
+        if self.options.precision == "int8":
+            from darknet_py.conversion.quantize import quantize
+
+            model = quantize(model, self.samples, form.spec.resize_for(self.options.resize))
+        elif self.is_exact:
+            winograd.rewrite(model)
+        return compile_model(model, self.options)
+
+    def run(self, converted: ov.CompiledModel, form: Form, x: np.ndarray) -> Outputs:
+        return dict(zip(form.outputs, converted(x).to_tuple(), strict=True))
+
+
+@plain_torch()
+def compile_network(
+    config: Config, weights: Source, options: Options, taps: Taps, samples: Sequence[str]
+) -> cache.Entry:
+    limit_threads(options.threads)
+    graph = Graph(
+        load_network(config, weights, options.dialect, options.size), taps, options.batch or 1
+    )
+    spec, outputs = graph.spec, graph.outputs
+    compiled, _ = convert(graph, OpenVino(options, samples), measure=False)
+    del graph
+    return cache.Entry(spec, exported(compiled), outputs, cache.digest_of(weights))
+
+
+def to_openvino(form: Form, example: np.ndarray) -> ov.Model:
+    traced = torch.jit.trace(form, torch.from_numpy(example), check_trace=False)
+    return ov.convert_model(traced, input=[(list(example.shape), ov.Type.f32)])

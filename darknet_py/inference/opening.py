@@ -1,0 +1,117 @@
+"""Open the engine that the options and the machine call for. Only here is torch reached, and only
+when the cache cannot serve."""
+
+import ctypes
+import importlib.util
+import os
+import runpy
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.common.cores import limit_threads
+from darknet_py.common.errors import DarknetError, UnsupportedError, warn
+from darknet_py.engines import cache
+from darknet_py.engines.base import Engine, Taps
+from darknet_py.engines.options import Options
+from darknet_py.engines.spec import Spec
+from darknet_py.formats.cfg import Config
+from darknet_py.formats.source import Source
+from darknet_py.formats.weights import WeightsFile
+from darknet_py.media.sources import image_files
+
+
+def open_engine(config: Config, weights: Source, options: Options, taps: Taps = ()) -> Engine:
+    limit_threads(options.threads)
+    needs_openvino = options.needs_openvino
+    if options.precision == "int8" and options.engine == "torch":
+        raise DarknetError("int8 runs only on the openvino engine; leave out `engine=torch`")
+    if needs_openvino and options.device not in ("auto", "cpu"):
+        raise DarknetError(f"int8 and the openvino engine run on the CPU, not {options.device}")
+    installed = importlib.util.find_spec("openvino") is not None
+    if needs_openvino and not installed:
+        raise DarknetError("OpenVINO is not installed; pip install openvino, or use `engine=torch`")
+    device = "cpu" if needs_openvino else pick_device(options.device)
+
+    if installed and device == "cpu" and options.engine != "torch":
+        try:
+            return _open_compiled(config, weights, options, taps)
+        except UnsupportedError as error:
+            if needs_openvino:
+                raise DarknetError(f"{error}; use `engine=torch`") from error
+            if not error.expected:
+                warn(f"{error}; the torch engine runs it instead")
+
+    from darknet_py.network.torch_engine import TorchEngine
+
+    return TorchEngine.open(config, weights, options, device, taps)
+
+
+def _open_compiled(config: Config, weights: Source, options: Options, taps: Taps) -> Engine:
+    from darknet_py.engines.openvino_engine import OpenVinoEngine, recipe
+
+    with weights.open() as stream:  # refuse a wrong file before gigabytes of it are hashed
+        WeightsFile.inspect(weights, stream)
+    samples = image_files(options.calibrate) if options.calibrate is not None else []
+
+    def build() -> cache.Entry:
+        from darknet_py.conversion.openvino_target import compile_network
+
+        return compile_network(config, weights, options, taps, samples)
+
+    files = [weights, *map(Source.of, samples)]
+    return OpenVinoEngine(cache.fetch(config, files, recipe(options, taps), build), options)
+
+
+def read_spec(config: Config, weights: Source | None, options: Options) -> Spec:
+    """A network's facts without an engine. Weights, if given, are checked."""
+
+    def build() -> cache.Entry:
+        from darknet_py.network.darknet import build_network, load_network
+        from darknet_py.network.graph import describe
+
+        limit_threads()
+        make = load_network if weights else build_network
+        net = make(config, weights, options.dialect, options.size)  # type: ignore[arg-type]
+        return cache.Entry(describe(net), np.zeros(0, np.uint8))
+
+    if weights is None:
+        return build().spec
+    return cache.fetch(config, [weights], (options.dialect, options.size), build).spec
+
+
+def pick_device(asked: str) -> str:
+    if asked != "auto":
+        return str(asked)
+    if not _may_have_gpu():
+        return "cpu"
+    from darknet_py.network.devices import usable_gpu
+
+    return usable_gpu() or "cpu"
+
+
+def _may_have_gpu() -> bool:
+    """What can be known without importing torch: its build, and whether the driver has a card."""
+    torch = importlib.util.find_spec("torch")
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (torch and torch.origin):
+        return False
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    if "torch" in sys.modules:
+        return True
+    if not runpy.run_path(str(Path(torch.origin).with_name("version.py"))).get("cuda"):
+        return False
+    with suppress(OSError, AttributeError):  # NVML, unlike CUDA, leaves later forks unharmed
+        nvml, count = (
+            ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"),
+            ctypes.c_uint(),
+        )
+        return (
+            not (nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)))
+            and count.value > 0
+        )
+    return True

@@ -1,0 +1,1 @@
+"""Long jobs: their outputs, resuming them, and spreading them over a cluster."""

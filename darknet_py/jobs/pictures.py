@@ -1,0 +1,152 @@
+"""Results as files for each picture: annotated copies, crops and Darknet labels."""
+
+import os
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.common import boxes, kinds
+from darknet_py.common.errors import DarknetError, warn
+from darknet_py.common.files import StrPath, sweep, write_bytes, writing
+from darknet_py.formats.labels import format_labels
+from darknet_py.inference.detections import Detections
+from darknet_py.jobs.base import Sink, file_stem
+from darknet_py.media.frames import Frame
+from darknet_py.media.images import write_image
+from darknet_py.media.reading import suffix_of
+
+LONGEST_JPEG_SIDE = 65_500
+CROP = re.compile(r"(?s)[^/]+/(.*?)(?:\.frame(\d{6,}))?\.crop\d+\.(?:jpg|png)")
+
+
+class Inputs:
+    """Keeps outputs off the job's inputs. If those are not all known, off every existing file."""
+
+    def __init__(self, paths: Iterable[StrPath], complete: bool = True) -> None:
+        self._known, self.complete = {self._identity(path) for path in paths} - {None}, complete
+
+    @staticmethod
+    def _identity(path: StrPath) -> tuple[int, int] | None:
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return status.st_dev, status.st_ino
+
+    def add(self, path: StrPath) -> None:
+        self._known |= {self._identity(path)} - {None}
+
+    def __contains__(self, path: StrPath) -> bool:
+        return self._identity(path) in self._known
+
+    def free(self, stem: Path, suffix: str, fresh: bool | None = None) -> Path:
+        """A path that is no input, and with `fresh` no existing file at all."""
+        paths = (Path(f"{stem}{f'~{n}' if n > 1 else ''}{suffix}") for n in count(1))
+        fresh = not self.complete if fresh is None else fresh
+        taken = os.path.exists if fresh else self.__contains__
+        return next(path for path in paths if not taken(path))
+
+
+def output_folder(folder: StrPath) -> Path:
+    """Fail early if it cannot be made, and clear what a killed job left in it."""
+    with writing(folder):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    sweep(Path(folder).rglob(".*"))
+    return Path(folder)
+
+
+def _suffix(frame: Frame, width: int, height: int) -> str:
+    is_png = frame.moment is None and suffix_of(frame.source) == ".png"
+    return ".png" if is_png or max(width, height) > LONGEST_JPEG_SIDE else ".jpg"
+
+
+class PictureSink(Sink):
+    """The mark in the name keeps a copy from replacing an original in the same folder."""
+
+    def __init__(self, folder: Path, inputs: Inputs, saved: Callable[[Path], None]) -> None:
+        self.folder, self.inputs, self.saved = folder, inputs, saved
+        self._paths: dict[int, Path] = {}
+
+    def prepare(self, frame: Frame, found: Detections) -> None:
+        if frame.moment is None:
+            suffix = ".detected" + _suffix(frame, found.width, found.height)
+            path = self.inputs.free(self.folder / file_stem(frame), suffix)
+            write_image(path, found.draw())
+            self._paths[id(frame)] = path
+
+    def write(self, frame: Frame, found: Detections) -> None:
+        if path := self._paths.pop(id(frame), None):
+            self.saved(path)
+
+
+class CropSink(Sink):
+    """Each detection's pixels, in a folder named for its class."""
+
+    def __init__(self, folder: Path, inputs: Inputs, done: Callable[[str], int] | None) -> None:
+        """`done` says how many of a source's frames an earlier run of this job has finished.
+        Without it, no earlier crop is removed."""
+        self.folder, self.inputs, self.done = folder, inputs, done
+        self._earlier: dict[str, list[tuple[int, Path]]] = defaultdict(list)
+        self._lock = threading.Lock()
+        for path in folder.glob("*/**/*.crop*"):
+            if match := CROP.fullmatch(path.relative_to(folder).as_posix()):
+                self._earlier[match[1]].append((int(match[2] or 0), path))
+
+    def _clear(self, frame: Frame) -> None:
+        """Remove the crops that an earlier job made of this source."""
+        with self._lock:
+            for number, path in self._earlier.pop(Path(frame.item.name).as_posix(), ()):
+                if self.done and number >= self.done(frame.source) and path not in self.inputs:
+                    with writing(path):
+                        path.unlink(missing_ok=True)
+
+    def prepare(self, frame: Frame, found: Detections) -> None:
+        assert found.image is not None
+        if not frame.is_live:  # those cannot be made again
+            self._clear(frame)
+        corners = np.hstack([np.floor(found.xyxy[:, :2]), np.ceil(found.xyxy[:, 2:])])
+        corners = corners.clip(0, [found.width, found.height] * 2).astype(int)
+        for rank, ((x1, y1, x2, y2), class_id) in enumerate(
+            zip(corners, found.class_id, strict=True)
+        ):
+            if x2 > x1 and y2 > y1:
+                name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", found.names[class_id])[:60].strip(". ")
+                stem = self.folder / (name or str(class_id)) / file_stem(frame)
+                suffix = f".crop{rank}{_suffix(frame, x2 - x1, y2 - y1)}"
+                path = self.inputs.free(stem, suffix, frame.is_live or None)
+                write_image(path, found.image[y1:y2, x1:x2])
+
+
+def as_labels(found: Detections) -> np.ndarray:
+    """Rows of class, cx, cy, w, h: each box once, with its best class, clipped to the picture."""
+    first = np.sort(np.unique(found.xyxy, axis=0, return_index=True)[1])
+    fractions = (found.xyxy[first] / ([found.width, found.height] * 2)).clip(0, 1)
+    rows = np.column_stack([found.class_id[first], boxes.centres(fractions)])
+    return rows[(rows[:, 3:] > 1e-4).all(1)].astype(np.float32)
+
+
+class LabelSink(Sink):
+    def __init__(
+        self, place: Callable[[Frame], Path], inputs: Inputs, overwrite: bool, decimals: int = 6
+    ) -> None:
+        self.place, self.inputs, self.overwrite = place, inputs, overwrite
+        self.decimals, self.kept = decimals, 0
+
+    def write(self, frame: Frame, found: Detections) -> None:
+        path, data = self.place(frame), format_labels(as_labels(found), self.decimals).encode()
+        if os.path.lexists(path):
+            if path in self.inputs or not self.overwrite:
+                self.kept += 1
+                return
+            if not kinds.LABELS.holds(path):
+                raise DarknetError(f"{path}: is not a label file, so it is kept")
+        write_bytes(path, data, tidy=False)
+
+    def close(self) -> None:
+        if self.kept:
+            warn(f"kept {self.kept} existing label file(s); `overwrite_labels=True` replaces them")

@@ -1,1 +1,0 @@
-"""Where detections go: tables, JSON, CSV, pictures, video, labels and crops."""

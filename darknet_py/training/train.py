@@ -1,0 +1,60 @@
+"""Train or fine-tune a detector."""
+
+from darknet_py import zoo
+from darknet_py.common.errors import UsageError
+from darknet_py.common.files import StrPath
+from darknet_py.common.progress import Listener, Stop, watched
+from darknet_py.engines.options import Options, SizeLike
+from darknet_py.training.runs import Run
+from darknet_py.training.trainer import Plan, carry_out
+
+
+def train(
+    data: StrPath,
+    cfg: StrPath | None = None,
+    weights: StrPath | None = None,
+    iterations: int | None = None,
+    out: StrPath | None = None,
+    *,
+    model: str | None = None,
+    valid: StrPath | None = None,
+    map_every: int | None = None,
+    resume: bool = False,
+    restart: bool = False,
+    seed: int = 0,
+    dialect: str = "auto",
+    size: SizeLike = None,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: Listener = None,
+    stop: Stop = None,
+) -> Run:
+    """A named model, as `model`, `cfg` or `weights`, supplies whichever of the two is not given.
+    After `stop`, the run is saved and returned unfinished, and the same call continues it."""
+    if resume and restart:
+        raise UsageError("give `resume=True` or `restart=True`, not both")
+    if model is None and cfg is None:
+        raise UsageError("name what to train, as `cfg` or `model`")
+    options = Options(dialect, size=size, device=device, threads=threads)
+    with watched(progress, stop):
+        name = zoo.sort_out(model, None if model else cfg)[0]
+        if name and (model is None or cfg is None):
+            cfg = zoo.named(name).cfg()
+        weights = weights or name
+        if isinstance(weights, str) and (weights in zoo.MODELS or weights is name):
+            weights = zoo.named(weights).weights()
+        assert cfg is not None
+        again = True if resume else False if restart else None
+        plan = Plan(
+            data,
+            cfg,
+            weights,
+            valid,
+            out,
+            seed,
+            iterations,
+            map_every,
+            resume=again,
+            options=options,
+        )
+        return carry_out(plan)
