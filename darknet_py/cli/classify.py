@@ -36,7 +36,7 @@ def run(args: shared.Args) -> int:
         None,
         classifier.model,
         {"`top`": args.top, "`precision`": args.precision},
-        args.sources,
+        sources,
         resume,
     )
     total, journal = sources.count(), records.journal

@@ -91,7 +91,7 @@ def run(args: Args) -> int:
         "`classes`": None if request.classes is None else request.classes.nonzero()[0].tolist(),
         **{flag: None if place in (None, "-") else Path(place) for flag, place in places.items()},
     }
-    records = Records(args.json, args.csv, detector.model, settings, args.sources, resume)
+    records = Records(args.json, args.csv, detector.model, settings, sources, resume)
     total, journal, failures = sources.count(), records.journal, Failures()
     job = Job(_displays(args), _files(args, sources, records), [records], failures)
     with connected(args.ray) if args.ray else nullcontext():
@@ -146,9 +146,7 @@ def _files(args: Args, sources: "Sources", records: "Records") -> list["Sink"]:
     from darknet_py.jobs.base import file_stem
 
     known = [path for path in (*sources.files(), args.names, args.json, args.csv) if path]
-    # What the job made of other sources stays, even if a new one has the same name.
-    adds = records.continues and records.ticket is not None and records.ticket.has_other_sources
-    inputs = pictures.Inputs(known, complete="-" not in args.sources and not adds)
+    inputs = pictures.Inputs(known, complete="-" not in args.sources)
 
     def saved(path: Path) -> None:
         if args.table:
@@ -169,7 +167,7 @@ def _files(args: Args, sources: "Sources", records: "Records") -> list["Sink"]:
             pictures.PictureSink(pictures.output_folder(args.save), inputs, saved),
         ]
     if args.crops:
-        done = None if adds else records.journal.frames_done
+        done = records.journal.frames_done
         sinks.append(pictures.CropSink(pictures.output_folder(args.crops), inputs, done))
     if args.labels:
         folder = pictures.output_folder(args.labels)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from darknet_py.common.errors import UsageError
 from darknet_py.common.files import MARK, StrPath, protect, reading
 
-ENDS = 1 << 16  # bytes read from each end of a file
+ENDS = 1 << 14  # bytes read from each end of a file
 
 
 class Kind(NamedTuple):

@@ -5,7 +5,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -87,9 +87,8 @@ class PictureSink(Sink):
 class CropSink(Sink):
     """Each detection's pixels, in a folder named for its class."""
 
-    def __init__(self, folder: Path, inputs: Inputs, done: Callable[[str], int] | None) -> None:
-        """`done` says how many of a source's frames an earlier run of this job has finished.
-        Without it, no earlier crop is removed."""
+    def __init__(self, folder: Path, inputs: Inputs, done: Callable[[str], int]) -> None:
+        """`done` says how many of a source's frames an earlier run of this job has finished."""
         self.folder, self.inputs, self.done = folder, inputs, done
         self._earlier: dict[str, list[tuple[int, Path]]] = defaultdict(list)
         self._lock = threading.Lock()
@@ -100,8 +99,11 @@ class CropSink(Sink):
     def _clear(self, frame: Frame) -> None:
         """Remove the crops that an earlier job made of this source."""
         with self._lock:
-            for number, path in self._earlier.pop(Path(frame.item.name).as_posix(), ()):
-                if self.done and number >= self.done(frame.source) and path not in self.inputs:
+            # Its name has its suffix only while another input has the same stem.
+            name, suffix = Path(frame.item.name).as_posix(), os.path.splitext(frame.source)[1]
+            names = name, name + suffix, name.removesuffix(suffix)
+            for number, path in chain(*(self._earlier.pop(each, ()) for each in names)):
+                if number >= self.done(frame.source) and path not in self.inputs:
                     with writing(path):
                         path.unlink(missing_ok=True)
 

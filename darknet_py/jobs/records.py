@@ -1,10 +1,10 @@
 """A job's JSON and CSV files, taken up where an interrupted run left them."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from darknet_py.common.errors import DarknetError
 from darknet_py.common.progress import announce
 from darknet_py.inference.model import Model
 from darknet_py.jobs.base import Sink
@@ -13,6 +13,7 @@ from darknet_py.jobs.resume import Journal
 from darknet_py.jobs.text import CsvSink
 from darknet_py.jobs.ticket import Ticket, settings_of
 from darknet_py.media.frames import Frame
+from darknet_py.media.sources import Sources
 
 
 def _is_file(path: str) -> bool:
@@ -26,7 +27,7 @@ class Records(Sink):
         csv: str | None,
         model: Model,
         settings: dict[str, Any],
-        sources: Sequence[str],
+        sources: Sources,
         resume: bool | None,
     ) -> None:
         """`settings` are the options that a continued job must keep. See `Ticket.continues`."""
@@ -40,6 +41,12 @@ class Records(Sink):
         lines = json or self._hidden
         self._json = LineFile(lines, self.continues) if lines else None  # locked before it is read
         self.journal = Journal(lines if self.continues else None, model.names)
+        if not resume and (changed := self.journal.changed_file()):
+            raise DarknetError(
+                f"{changed}: has changed since {results} was interrupted; add `restart=True` to "
+                "begin anew, or `resume=True` to keep its results"
+            )
+        sources.items = self.journal.renamed(sources.items)
         if self.continues and csv and _is_file(csv):
             self.journal.trim_csv(csv)
         self._csv = CsvSink(csv, self.continues) if csv else None

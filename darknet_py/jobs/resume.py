@@ -5,8 +5,9 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from darknet_py.common.errors import DarknetError
@@ -27,13 +28,13 @@ class Journal:
         self.path, self.names = path, names
         self.done: Counter[str] = Counter()  # frames, by the source's absolute path
         self.rows = 0  # detections in all
-        end = 0
+        end, self._written = 0, os.path.getmtime(path) if path and os.path.exists(path) else 0
         for record, length in self._records():
             end += length
             self.done[os.path.abspath(record["source"])] += 1
             self.rows += len(record.get("detections", ()))
         self._unmet = self.done.copy()
-        if path is not None and os.path.exists(path):
+        if path is not None and self._written and os.path.getsize(path) > end:
             with writing(path):
                 os.truncate(path, end)
 
@@ -76,6 +77,30 @@ class Journal:
             raise DarknetError(f"{path}: lacks rows of the job to continue; add `restart=True`")
         with writing(path):
             os.truncate(path, end)
+
+    def renamed(self, items: Sequence[Item]) -> list[Item]:
+        """What the job made of other sources stays, even if a new one has the same name."""
+        ours, others, count = {os.path.abspath(item.source) for item in items}, Counter[str](), {}
+        for key in self.done:  # in the order in which they were begun
+            stem = Path(key).stem.casefold()
+            count[key] = others[stem]
+            others[stem] += key not in ours
+
+        def clear(item: Item) -> Item:
+            before = count.get(
+                os.path.abspath(item.source), others[Path(item.source).stem.casefold()]
+            )
+            return item._replace(name=f"{item.name}~{before + 1}") if before else item
+
+        return list(map(clear, items)) if self.done else list(items)
+
+    def changed_file(self) -> str | None:
+        """A done source that is newer than the last line."""
+        for key in self.done:
+            with suppress(OSError):
+                if os.path.isfile(key) and os.path.getmtime(key) > self._written:
+                    return key
+        return None
 
     def frames_done(self, source: str) -> int:
         return self.done[os.path.abspath(source)]

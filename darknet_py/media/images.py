@@ -77,7 +77,7 @@ class PictureFile:
             small = not stream.seekable() or stream.seek(0, os.SEEK_END) < SMALL_FILE
             if stream.seekable():
                 stream.seek(0)
-            data = stream.read(-1 if small or source.data else 4096)
+            data = stream.read(-1 if small or source.data else SMALL_FILE)
         if small:  # hundreds may wait their turn, and should not each hold a file open
             self.source = source = Source(source.name, source.path, data)
         with _decoding(source.name):
@@ -88,11 +88,17 @@ class PictureFile:
             except PIL.UnidentifiedImageError:
                 raise NotAPicture(_what_it_is(source, data)) from None
             self._page.decodermaxblock = SMALL_FILE  # fewer turns at the interpreter's lock
-            self.has_pages = self._page.format in WITH_PAGES and bool(
-                getattr(self._page, "is_animated", False) and self._is_page(1)
+            self.has_pages = self._page.format in WITH_PAGES and getattr(
+                self._page, "is_animated", False
             )
+            if self.has_pages and self._page.format == "TIFF":
+                self.has_pages = any(
+                    map(self._is_page, range(1, getattr(self._page, "n_frames", 1)))
+                )
             if self._page.tell():
                 self._page.seek(0)
+        # Where one JPEG ends and another begins, FFmpeg tells MJPEG from a photo and its preview.
+        self.may_be_video = self._page.format == "JPEG" and b"\xff\xd9\xff\xd8" in data
         self.is_animation = self.has_pages and self._page.format != "TIFF"
         self.size = 3 * self._page.width * self._page.height  # in bytes, decoded
 
@@ -116,7 +122,7 @@ class PictureFile:
 
     def _ended(self) -> Image | None:
         """A JPEG lacks only its end marker if it reads the same whatever comes before one."""
-        data = self.source.in_memory().data or b""
+        data = (self.source.in_memory().data or b"").removesuffix(b"\xff")
         first, second = (
             from_pillow(PIL.Image.open(io.BytesIO(data + filler * 64 + b"\xff\xd9")), "")
             for filler in (b"\x00", b"\xa5")

@@ -4,8 +4,12 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
+from darknet_py.common import kinds
+from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import StrPath
+from darknet_py.common.progress import announce
 from darknet_py.media.reading import IMAGE_SUFFIXES, content_of, suffix_of
 
 VIDEO_SUFFIXES = frozenset(
@@ -13,25 +17,42 @@ VIDEO_SUFFIXES = frozenset(
     ".mjpeg .mjpg".split()
 )
 LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
-# Never opened: labels, of which there may be millions, and the raw twins of a camera's JPEGs.
-SIDECARS = LIST_SUFFIXES | frozenset(".xml .json .dng .cr2 .cr3 .nef .arw .orf .raf .rw2".split())
-OUR_PICTURES = re.compile(r"(?s).*\.(detected|crop\d+)\.(jpg|png|mp4)|predictions(~\d+)?\.jpg")
+LABEL_SUFFIXES = LIST_SUFFIXES | {".xml", ".json"}  # there may be millions, so they get one glance
+RAW_SUFFIXES = frozenset(".dng .cr2 .cr3 .nef .arw .orf .raf .rw2".split())  # twins of JPEGs
+OUR_NAMES = re.compile(r"(?s).*\.(detected|crop\d+)\.(jpg|png|mp4)|predictions(~\d+)?\.jpg")
+SNAPSHOT_NAME = re.compile(r"_\d{8}\.jpg$")
 
 
 def kind_of(path: str) -> str | None:
-    """'picture' or 'video'. A file that is named as one counts, so that damage is reported."""
+    """As `content_of`. A file that is named as one counts, so that damage is reported."""
     suffix = suffix_of(path)
-    if suffix in SIDECARS or (os.path.exists(path) and not os.path.isfile(path)):  # a pipe blocks
+    if suffix in RAW_SUFFIXES or (
+        os.path.exists(path) and not os.path.isfile(path)
+    ):  # a pipe blocks
         return None
     if suffix in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
         return "picture" if suffix in IMAGE_SUFFIXES else "video"
+    if suffix in LABEL_SUFFIXES:
+        with suppress(OSError), open(path, "rb", 0) as file:
+            return content_of(path) if b"\0" in file.read(256) else None
     return content_of(path)
+
+
+def _is_marked(path: str) -> bool:
+    """Where the user chose the name, our mark tells."""
+    with suppress(DarknetError):
+        if suffix_of(path) in VIDEO_SUFFIXES or SNAPSHOT_NAME.search(path):
+            return kinds.VIDEO.holds(path) and os.path.getsize(path) > 0
+    return False
 
 
 def _media(paths: Iterable[str]) -> list[str]:
     """Our annotated copies and crops are no input, unless there is nothing else."""
     found = list(filter(kind_of, paths))
-    return [path for path in found if not OUR_PICTURES.fullmatch(os.path.basename(path))] or found
+    theirs = [p for p in found if not (OUR_NAMES.fullmatch(os.path.basename(p)) or _is_marked(p))]
+    if theirs and (count := len(found) - len(theirs)):
+        announce(f"left out {count} annotated copies and crops, which an earlier job made")
+    return theirs or found
 
 
 def walk(folder: StrPath) -> list[str]:

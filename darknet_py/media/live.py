@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from fractions import Fraction
 from functools import partial
 
@@ -15,6 +15,10 @@ from darknet_py.media.opencv import cv2
 Connection = Generator[Frame, None, None]  # ends when the source is lost
 RETRY_SECONDS = (0.2, 5.0)  # the first wait, and the longest
 LONGEST_PAUSE = 2.0  # seconds of video for a break
+
+
+class Ended(Exception):
+    """What seemed to be live has come to its end."""
 
 
 def open_camera(item: Item) -> Connection:
@@ -37,8 +41,8 @@ def newest_frames(item: Item, first: Connection, connect: Callable[[], Connectio
     """The newest frame each time that one is asked for."""
     feed = _Feed(item.source, first, connect)
     try:
-        while True:
-            yield feed.newest()
+        while frame := feed.newest():
+            yield frame
     finally:
         feed.stop()
 
@@ -61,8 +65,12 @@ class _Feed:
             if wait == RETRY_SECONDS[0]:
                 warn(f"{self._name}: lost at {time.strftime('%H:%M:%S')}; reconnecting")
             count = self._count
-            with suppress(DarknetError):
+            try:
                 self._drain(self._connect())
+            except Ended:
+                return
+            except DarknetError:
+                pass
             wait = RETRY_SECONDS[0] if self._count > count else min(2 * wait, RETRY_SECONDS[1])
 
     def _drain(self, connection: Connection) -> None:
@@ -82,9 +90,9 @@ class _Feed:
                     self._arrived.notify()
                 self._count, self._before = self._count + 1, now
 
-    def newest(self) -> Frame:
+    def newest(self) -> Frame | None:
         with self._arrived:
-            while self._frame is None:
+            while self._frame is None and self._thread.is_alive():
                 self._arrived.wait(0.5)  # in steps, so that Ctrl-C gets through everywhere
             frame, self._frame = self._frame, None
             return frame

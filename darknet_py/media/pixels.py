@@ -1,6 +1,6 @@
 """Any depth, colour model and orientation, as upright BGR bytes."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import PIL.Image
 
 Image: TypeAlias = np.ndarray  # uint8, (H, W, 3) BGR
-ORIENTATION_TAG = 274
+PHOTOMETRIC_TAG, ORIENTATION_TAG = 262, 274
 STRIP_PIXELS = 1 << 20  # converted at a time, so that a huge picture is not held three times
 DARK = 1 << 13  # 16-bit values that all stay below this show as black
 
@@ -61,23 +61,32 @@ def _on_white(bgra: np.ndarray) -> Image:
 
 def from_pillow(picture: "PIL.Image.Image", name: str) -> Image:
     # Pillow keeps only the high bytes of 16-bit colour, and forgets that once it has loaded.
-    narrowed = any(";16" in str(tile.args) for tile in getattr(picture, "tile", ()))
-    narrowed &= picture.format != "BMP"  # whose 16 bits are a whole pixel
+    depths = " ".join(str(tile.args) for tile in getattr(picture, "tile", ()))
+    narrowed = picture.format != "BMP" and (";16" in depths or "65535" in depths)
     picture.load()
     if picture.mode[0] in "IF":
         image = _from_deep_grey(picture, name)
     else:
+        if narrowed and picture.mode in ("RGB", "RGBA"):
+            *colours, last = (top for _, top in cast(Any, picture.getextrema()))
+            is_ink = picture.mode == "RGBA" and not any(colours) and last  # black, shaped by alpha
+            if (
+                max(colours if picture.mode == "RGBA" else [*colours, last]) < DARK >> 8
+                and not is_ink
+            ):
+                raise _too_dark(name)
         image = _from_bytes(picture)
-        if narrowed and not picture.has_transparency_data and image.max() < DARK >> 8:
-            raise _too_dark(name)
     return upright(image, picture.getexif().get(ORIENTATION_TAG))
 
 
 def _from_deep_grey(picture: "PIL.Image.Image", name: str) -> Image:
     """Pillow's own conversion would clip these to white."""
     values = np.asarray(picture)
-    if picture.mode == "F":  # from 0 to 1 in files, and to 255 by Pillow's convert()
-        values = np.nan_to_num(values) * (65535 if np.nanmax(values) <= 1 else 257)
+    if picture.mode == "F":  # from 0 to about 1 in files, and to 255 by Pillow's convert()
+        values = np.nan_to_num(values)
+        values = values.clip(max=1) * 65535 if values.max() <= 2 else values * 257
+    elif getattr(picture, "tag_v2", {}).get(PHOTOMETRIC_TAG) == 0:  # a TIFF in which 0 is white
+        values = 65535 - values
     if values.max() > 65535:
         raise DarknetError(f"{name}: its values have no known range; scale it to bytes")
     image = from_array(values.clip(0).astype(np.uint16, copy=False), name)

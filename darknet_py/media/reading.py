@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 Reader = Callable[[str], Image]  # read_image or read_as_darknet
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .apng .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif "
-    ".heic".split()
+    ".heic .mpo".split()
 )
 
 
@@ -116,7 +116,10 @@ def _open_file(item: Item, source: Source, local: Item) -> Series:
     is_pipe = os.path.exists(local.target) and not os.path.isfile(local.target)
     if suffix_of(local.target) in IMAGE_SUFFIXES:
         try:
-            return _pictures(item, PictureFile(source))
+            file = PictureFile(source)
+            if is_pipe or not file.may_be_video:
+                return _pictures(item, file)
+            file.close()
         except NotAPicture as error:
             if is_pipe:
                 raise
@@ -132,7 +135,11 @@ def _open_file(item: Item, source: Source, local: Item) -> Series:
             raise error from None
     video.item = item
     if not video.is_picture():
-        return Series(video.frames(), is_bulk=True, has_video=True)
+        return Series(
+            map(_unrepeatable, video.frames()) if is_pipe else video.frames(),
+            is_bulk=True,
+            has_video=True,
+        )
     with video:
         try:
             return _pictures(
@@ -145,14 +152,26 @@ def _open_file(item: Item, source: Source, local: Item) -> Series:
             return Series([frame._replace(moment=None)], in_step=True)
 
 
+def _unrepeatable(frame: Frame) -> Frame:
+    """A pipe gives every frame, but it may never end, and what it gave cannot be had again."""
+    return frame._replace(moment=frame.moment and frame.moment._replace(is_live=True))
+
+
 def _open_address(item: Item) -> Series:
     from darknet_py.media.video import download
 
     video = open_video(item)
     if not video.has_end():
-        frames = live.newest_frames(
-            item, video.as_they_come(), lambda: open_video(item).as_they_come()
-        )
+        beginning = video.beginning()
+
+        def reconnect() -> live.Connection:
+            again = open_video(item)
+            if beginning and again.beginning() == beginning:
+                again.close()
+                raise live.Ended
+            return again.as_they_come()
+
+        frames = live.newest_frames(item, video.as_they_come(), reconnect)
         return Series(frames, in_step=True, has_video=True)
     if not (video.is_picture() or video.needs_download()):
         return Series(video.frames(), is_bulk=True, has_video=True)
@@ -185,18 +204,17 @@ def _pictures(item: Item, file: PictureFile, index: int = 0) -> Series:
 
 
 def content_of(path: str) -> str | None:
-    """'picture', 'video', or None for any other file."""
-    try:
-        with open_video(Item("file", path, path)) as video:
-            if not video.is_picture():
-                return "video" if next(video.as_they_come(), None) else None
-    except DarknetError:
-        pass
-    try:
-        PictureFile(path).close()
-    except DarknetError:
-        return None
-    return "picture"
+    """'picture', 'video', 'still' for a picture that only FFmpeg reads, or None."""
+    kind = None
+    with suppress(DarknetError), open_video(Item("file", path, path)) as video:
+        is_picture = video.is_picture()
+        if next(video.as_they_come(), None):
+            kind = "still" if is_picture else "video"
+    with suppress(DarknetError):
+        if kind != "video":
+            PictureFile(path).close()
+            return "picture"
+    return kind
 
 
 def stated_frames(path: str) -> int:

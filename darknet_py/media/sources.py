@@ -35,7 +35,9 @@ def image_files(source: StrPath) -> list[str]:
     sources = Sources(source)
     sources.check_usable()
     paths = [item.target for item in sources.items if item.kind == "file"]
-    if not (pictures := [path for path in paths if listing.kind_of(path) != "video"]):
+    if not (
+        pictures := [path for path in paths if listing.kind_of(path) not in ("video", "still")]
+    ):
         raise DarknetError(f"{source}: holds no pictures")
     return pictures
 
@@ -51,6 +53,7 @@ class Sources:
         self.lists: list[str] = []
         self._names, self._addresses = naming.Unique(), naming.Unique("{} ({})")
         sources = given if isinstance(given, list | tuple) else [given]
+        self.given = sources
         items = [item for source in sources for item in self._expand(source)]
         files = {at: item for at, item in enumerate(items) if item.kind == "file"}
         names = naming.output_names(

@@ -1,6 +1,7 @@
 """Read a video file or an address with FFmpeg."""
 
 import os
+import re
 import threading
 import time
 from collections import deque
@@ -24,7 +25,8 @@ from darknet_py.media.pixels import Image, upright
 TIMEOUT_SECONDS = 10
 OPTIONS = {"rtsp_flags": "prefer_tcp", "pattern_type": "none"}
 TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg can show a text file as a video
-PICTURE_FORMATS = ("_pipe", "image2", "gif", "apng", "webp_anim", "ico")
+ANIMATIONS = ("gif", "apng", "webp_anim")
+PICTURE_FORMATS = ("_pipe", "image2", "ico", *ANIMATIONS)
 PLAYLISTS = ("hls", "dash", "rtsp", "sdp", "rtp")
 AHEAD_BYTES, AHEAD_SECONDS = 64 << 20, 60
 ORIENTATIONS = {-90: 6, 270: 6, 180: 3, -180: 3, 90: 8, -270: 8}  # by degrees to the left
@@ -102,6 +104,9 @@ class Video:
         self.stated_frames = int(stream.frames)
         self.is_heif = "mif1" in container.metadata.get("compatible_brands", "")
         self._reached, self._damaged, self._broke_off = 0.0, False, False
+        # Matroska may say how long the picture alone lasts, as HH:MM:SS.
+        own = re.fullmatch(r"(\d+):(\d+):([\d.]+)", stream.metadata.get("DURATION", ""))
+        self._own_seconds = own and 3600 * int(own[1]) + 60 * int(own[2]) + Fraction(own[3])
         self._longest_gap = float(self._step)
         self._packets, self._ahead = self._demux(), deque[Any]()
 
@@ -117,6 +122,8 @@ class Video:
     def _demux(self) -> Iterator[Any]:
         try:
             for packet in self._container.demux():  # the sound counts towards the stated length
+                if self._own_seconds and packet.stream_index != self._stream.index:
+                    continue
                 if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                     end = float((stamp + (packet.duration or 0)) * packet.time_base)
                     self._reached = max(self._reached, end)
@@ -131,7 +138,7 @@ class Video:
 
     def is_picture(self) -> bool:
         """Pictures of one size that follow each other are a video: a camera's MJPEG, say."""
-        if self._format not in ("jpeg_pipe", "png_pipe"):
+        if self._format not in ("jpeg_pipe", "png_pipe", "ppm_pipe", "pgm_pipe", "bmp_pipe"):
             return self.is_heif or self._format.endswith(PICTURE_FORMATS)
         decoder, sizes = av.CodecContext.create(self._stream.codec_context.name, "r"), []
         with suppress(av.FFmpegError):
@@ -153,25 +160,29 @@ class Video:
             return bool(duration)
         if self._format == "mpjpeg":  # some cameras state the largest length that there is
             return 0 < size < 2**31 - 1
-        # A live MP4 stream states the duration of its first fragment.
-        stated = self.stated_frames or (duration and self._format != "mov")
-        return bool(size > 0 or stated) or self._outruns_the_clock()
+        # A live AVI stream makes up a length, and a live MP4 states that of its first fragment.
+        stated = {"avi": 0, "mov": self.stated_frames}.get(self._format, duration)
+        return bool(size > 0 or stated or self._format in ANIMATIONS) or self._outruns_the_clock()
 
     def _outruns_the_clock(self) -> bool:
-        """With no stated end, it is a recording if it keeps coming faster than it plays."""
-        held, seen, due = sum(packet.size for packet in self._ahead), 0, time.monotonic() + 0.5
+        """With no stated end, it is a recording if it keeps coming twice as fast as it plays."""
+        held, seen, since = sum(packet.size for packet in self._ahead), 0, self._opened
         for packet in self._packets:
             self._ahead.append(packet)
             held += packet.size
             if held > AHEAD_BYTES or len(self._ahead) * self._step > AHEAD_SECONDS:
                 return True
-            if time.monotonic() > due:
-                if (len(self._ahead) - seen) * self._step < 1:
+            if (passed := time.monotonic() - since) > 0.5:
+                if (len(self._ahead) - seen) * self._step < 2 * passed:
                     return False
-                seen, due = len(self._ahead), time.monotonic() + 0.5
-        return len(self._ahead) <= 1 or len(self._ahead) * self._step > 2 * (
-            time.monotonic() - self._opened
-        )
+                seen, since = len(self._ahead), since + passed
+        passed = time.monotonic() - self._opened
+        return len(self._ahead) <= 1 or len(self._ahead) * self._step > 2 * passed
+
+    def beginning(self) -> list[bytes] | None:
+        """What tells a recording that is served again. A camera's stills may well repeat."""
+        repeats = self._format in PLAYLISTS or self._stream.codec_context.name == "mjpeg"
+        return None if repeats else list(map(bytes, self._peek(3)))
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         while True:
@@ -229,6 +240,8 @@ class Video:
         container = self._container
         if self._format == "avi":  # FFmpeg scales its duration to what is left of the file
             return self.stated_frames * _exact(self._stream.time_base)
+        if self._own_seconds:
+            return Fraction(self._own_seconds)
         known = container.duration and container.duration_estimation_method == "stream"
         return Fraction(container.duration, av.time_base) if known else Fraction(0)
 
