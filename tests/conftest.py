@@ -58,28 +58,37 @@ def qr(private_home):
 
 
 class Outcome(NamedTuple):
-    status: int
     out: str
     err: str
 
-    def refused(self, *words, status=1):
-        """Assert one line of complaint that holds all the words."""
-        (line,) = (line for line in self.err.splitlines() if line.startswith("dpy: "))
-        assert self.status == status, line
-        assert "Traceback" not in self.err
-        for word in words:
-            assert str(word) in line
+
+class Command:
+    """`dpy`, in this process."""
+
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, *args, status=0):
+        """Run it, and assert its exit status."""
+        self.capsys.readouterr()
+        found = main(list(map(str, args)))
+        done = Outcome(*self.capsys.readouterr())
+        assert found == status, f"dpy {' '.join(map(str, args))}\n{done.err}"
+        return done
+
+    def refuses(self, *args, says=(), status=1):
+        """Assert one line of complaint that holds `says`: a phrase, or a list of them."""
+        done = self(*args, status=status)
+        (line,) = (line for line in done.err.splitlines() if line.startswith("dpy: "))
+        assert "Traceback" not in done.err
+        for phrase in [says] if isinstance(says, str) else says:
+            assert str(phrase) in line
+        return done
 
 
 @pytest.fixture
 def dpy(capsys):
-    """The command, in this process."""
-
-    def call(*args):
-        capsys.readouterr()
-        return Outcome(main(list(map(str, args))), *capsys.readouterr())
-
-    return call
+    return Command(capsys)
 
 
 class QuietFiles(SimpleHTTPRequestHandler):

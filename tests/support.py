@@ -160,7 +160,10 @@ def run(*args, **options):
     return python(*command(*args)[1:], **options)
 
 
-def python(*args, env=None, **options):
+def python(*args, env=None, status=0, **options):
+    """Run Python, and assert its exit status."""
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 300} | options
     environment = os.environ | (env or {})
-    return subprocess.run([sys.executable, *map(str, args)], text=True, env=environment, **streams)
+    done = subprocess.run([sys.executable, *map(str, args)], text=True, env=environment, **streams)
+    assert done.returncode == status, f"exit status {done.returncode}, not {status}\n{done.stderr}"
+    return done

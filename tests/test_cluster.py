@@ -45,7 +45,7 @@ def test_results_equal_one_process_even_if_a_worker_is_killed(dpy, tmp_path):
     write_video(tmp_path / "in/200.avi", 30)
     (tmp_path / "in/300-bad.jpg").write_text("hello")
     line = ["detect", "in", *QR, "--size", 1024, "--threshold", 0.002]
-    assert dpy(*line, "--json", "alone.jsonl").status == 1
+    dpy(*line, "--json", "alone.jsonl", status=1)
 
     output = Path("ray.jsonl")
     with subprocess.Popen(
@@ -98,11 +98,13 @@ def test_gpu_workers_need_no_gpu_in_the_driver_and_give_up_on_a_fatal_file(dpy, 
         write_picture(tmp_path / f"in/{name}.png")
     Path("sitecustomize.py").write_text(IN_WORKERS)
     environment = {"PYTHONPATH": f"{tmp_path}:{ROOT}", "RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
-    done = run(*line, "--device", "cuda:3", "--precision", "fp16", "--ray", env=environment)
+    done = run(
+        *line, "--device", "cuda:3", "--precision", "fp16", "--ray", env=environment, status=1
+    )
 
     fatal, huge = (text for text in done.stderr.splitlines() if text.startswith("dpy: in/"))
     assert "03-fatal.png: 3 Ray workers died" in fatal and Path("deaths").read_text() == "xxx"
     assert "05-huge.png" in huge and "MemoryError" in huge
-    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr
     assert json_lines(done.stdout) == expected and len(expected) == 12
     assert Path("asked").read_text().split() == ["cuda", "fp16"]

@@ -143,23 +143,25 @@ def test_classifier_predict(dpy, tmp_path):
 
 
 def test_partial(dpy, pair):
-    assert dpy("partial", *pair, "net.conv.3", 3).status == 0
+    dpy("partial", *pair, "net.conv.3", 3)
     assert pair[1].read_bytes().startswith(Path("net.conv.3").read_bytes())
     assert Darknet.load(pair[0], "net.conv.3", backbone=True).untrained == {3, 4, 5}
-    dpy("partial", pair[0], "net.conv.3", "more", 5).refused("layer 4")
-    dpy("partial", *pair, pair[1], 3).refused("also an input")
+    dpy.refuses("partial", pair[0], "net.conv.3", "more", 5, says="layer 4")
+    dpy.refuses("partial", *pair, pair[1], 3, says="also an input")
 
 
 @pytest.mark.parametrize(
     "words", [["demo", "-json_port", "8070"], ["train", "-letter_box"], ["test", "-clear"]]
 )
 def test_an_unsupported_flag_is_refused_by_name(words, dpy):
-    dpy("detector", words[0], *QR_FILES, *words[1:]).refused(words[1], "not supported", status=2)
+    dpy.refuses(
+        "detector", words[0], *QR_FILES, *words[1:], says=[words[1], "not supported"], status=2
+    )
 
 
 def test_flags_may_come_first_and_swapped_files_are_named(dpy):
-    assert dpy("-nogpu", "detect", "-thresh", 0.4, QR_CFG, QR_WEIGHTS, QR_PICTURE).status == 0
-    dpy("detect", QR_WEIGHTS, QR_CFG, QR_PICTURE).refused("cfg first")
+    dpy("-nogpu", "detect", "-thresh", 0.4, QR_CFG, QR_WEIGHTS, QR_PICTURE)
+    dpy.refuses("detect", QR_WEIGHTS, QR_CFG, QR_PICTURE, says="cfg first")
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,13 @@ def test_flags_stand_anywhere_and_a_gpu_is_not_needed(line, dpy, monkeypatch):
 
 
 def test_the_prompt_comes_before_each_read():
-    done = run("detector", "test", *QR_FILES, input="photo_0042.jpg\nabsent.jpg\nphoto_0042.jpg\n")
+    done = run(
+        "detector",
+        "test",
+        *QR_FILES,
+        input="photo_0042.jpg\nabsent.jpg\nphoto_0042.jpg\n",
+        status=1,
+    )
     parts = done.stdout.split("Enter Image Path: ")
     assert [part.count("qr code: ") for part in parts] == [0, 3, 0, 3, 0]
 

@@ -90,7 +90,7 @@ def test_with_an_output_option_it_writes_only_that(dpy, qr):
     ],
 )
 def test_wrong_usage_exits_with_2(words, dpy):
-    dpy("detect", QR_PICTURE, *QR, *words).refused(status=2)
+    dpy.refuses("detect", QR_PICTURE, *QR, *words, status=2)
 
 
 def test_folders_globs_and_lists(photos, dpy):
@@ -120,12 +120,7 @@ def test_paths_on_stdin_are_answered_as_they_come(photos):
 
 
 def test_outputs_do_not_collide(photos, dpy):
-    assert (
-        dpy(
-            "detect", "a", "b/x.jpg", *QR, "--save", "out", "--labels", "labels", "--crops", "crops"
-        ).status
-        == 0
-    )
+    dpy("detect", "a", "b/x.jpg", *QR, "--save", "out", "--labels", "labels", "--crops", "crops")
     assert files("out") == [
         f"{name}.detected.jpg" for name in ("a/deep/y", "a/x.jpeg", "a/x.jpg", "b/x")
     ]
@@ -137,7 +132,7 @@ def test_an_input_is_never_overwritten(dpy):
         shutil.copy(QR_PICTURE, name)
     Path("x.txt").write_text("x.jpg\nx.detected.jpg\n")
     dpy("detect", "x.txt", *QR, "--save", ".", "--labels", ".", "--overwrite-labels")
-    dpy("detect", "x.txt", *QR, "--csv", "x.txt").refused("also an input")
+    dpy.refuses("detect", "x.txt", *QR, "--csv", "x.txt", says="also an input")
     assert (
         Path("x.detected.jpg").read_bytes() == Path("x.jpg").read_bytes() == QR_PICTURE.read_bytes()
     )
@@ -147,7 +142,7 @@ def test_an_input_is_never_overwritten(dpy):
 @pytest.mark.parametrize("name", ["last.backup", "list.txt", "net.cfg"])
 def test_an_output_option_that_swallows_a_file_leaves_it(name, dpy):
     Path(name).write_bytes(b"[net]\nprecious")
-    dpy("info", "qr", "--json", name).refused("is kept", status=2)
+    dpy.refuses("info", "qr", "--json", name, says="is kept", status=2)
     assert Path(name).read_bytes() == b"[net]\nprecious"
 
 
@@ -161,7 +156,7 @@ def test_resume_with_other_inputs_loses_and_repeats_nothing(dpy, tmp_path):
     assert len(json_lines(Path("j").read_text())) == 41
     assert read_video("out/a.detected.mp4")[0] == read_video("out/b.detected.mp4")[0] == 20
     Path("other.names").write_text("cat")
-    dpy("detect", "a.avi", *resume, "--names", "other.names").refused("these classes")
+    dpy.refuses("detect", "a.avi", *resume, "--names", "other.names", says="these classes")
 
 
 def test_its_own_pictures_are_not_read_back(photos, dpy):
@@ -212,8 +207,8 @@ def test_file_names_that_are_not_utf8():
 def test_one_bad_file_is_one_line_and_the_rest_go_on(photos):
     Path("a/cut.png").write_bytes(cv2.imencode(".png", cv2.imread(str(QR_PICTURE)))[1][:5000])
     Path("a/fake.mp4").write_text("hello")
-    done = run("detect", "a", *QR, "--json")
-    assert (done.returncode, len(sources(done.stdout))) == (1, 3)
+    done = run("detect", "a", *QR, "--json", status=1)
+    assert len(sources(done.stdout)) == 3
     assert [line.split(": ")[1] for line in done.stderr.splitlines()[1:]] == [
         "a/cut.png",
         "a/fake.mp4",
@@ -229,8 +224,7 @@ def test_a_video_gives_every_frame_at_its_rate(dpy, tmp_path):
 def test_a_video_that_is_cut_short_says_so(dpy, tmp_path):
     video = write_video(tmp_path / "v.avi", 100)
     os.truncate(video, video.stat().st_size * 9 // 10)
-    done = dpy("detect", video, *QR, "--json")
-    done.refused("of its 100 frames")
+    done = dpy.refuses("detect", video, *QR, "--json", says="of its 100 frames")
     assert len(json_lines(done.out)) > 30
 
 
@@ -254,7 +248,7 @@ def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
     if signal.getsignal(getattr(signal, how)) is signal.SIG_IGN and how == "SIGHUP":
         pytest.skip("under nohup, a hang-up is rightly ignored")
     line = ["detect", QR_PICTURE, write_video(tmp_path / "v.avi", 1200), QR_PICTURE, *QR]
-    assert dpy(*line, "--json", "whole.jsonl", "--csv", "whole.csv").status == 0
+    dpy(*line, "--json", "whole.jsonl", "--csv", "whole.csv")
     line += ["--json", "part.jsonl", "--csv", "part.csv", "--save", "out"]
     with subprocess.Popen(command(*line), stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and not (
@@ -271,7 +265,7 @@ def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
     with open("part.jsonl", "a") as file:
         file.write('{"source": "v.a')
 
-    assert dpy(*line, "--resume").status == 0
+    dpy(*line, "--resume")
     assert read_video("out/v.detected.mp4")[0] == 1200
     whole, part = (json_lines(Path(f"{name}.jsonl").read_text()) for name in ("whole", "part"))
     assert part == whole
@@ -280,14 +274,16 @@ def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
 
 def test_resume_leaves_a_strange_file_alone(dpy):
     Path("notes.json").write_text(json.dumps({"my": "notes"}))
-    dpy("detect", QR_PICTURE, *QR, "--json", "notes.json", "--resume").refused("is kept", status=2)
+    dpy.refuses(
+        "detect", QR_PICTURE, *QR, "--json", "notes.json", "--resume", says="is kept", status=2
+    )
     assert json.loads(Path("notes.json").read_text()) == {"my": "notes"}
 
 
 @needs_linux
 def test_show_needs_a_screen_and_stops_on_q(dpy, monkeypatch, tmp_path):
     line = ["detect", write_video(tmp_path / "v.avi"), *QR, "--show"]
-    dpy(*line).refused("no screen")
+    dpy.refuses(*line, says="no screen")
     shown, keys = [], iter([-1, -1, ord("q")])
     monkeypatch.setenv("DISPLAY", ":0")
     for name, stand_in in {
@@ -298,4 +294,5 @@ def test_show_needs_a_screen_and_stops_on_q(dpy, monkeypatch, tmp_path):
         "destroyAllWindows": lambda: None,
     }.items():
         monkeypatch.setattr(screen.cv2, name, stand_in)
-    assert (dpy(*line).status, len(shown)) == (0, 3)
+    dpy(*line)
+    assert len(shown) == 3

@@ -43,8 +43,8 @@ def test_examples_run(page, files, dpy):
         if language == "sh":
             for line in code.splitlines():
                 program, *words = shlex.split(line, comments=True)
-                done = dpy(*words)
-                assert (program, done.status) == ("dpy", 0), f"{line}: {done.err}"
+                assert program == "dpy"
+                dpy(*words)
             continue
         if "supervision" in code:
             pytest.importorskip("trackers", reason="needs the supervision extra")

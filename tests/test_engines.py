@@ -129,7 +129,8 @@ def test_two_processes_may_compile_at_once(pair, home):
     line = command("detect", QR_PICTURE, *flags(*pair), "--json")
     first, second = [subprocess.Popen(line, stdout=subprocess.PIPE) for _ in range(2)]
     assert first.communicate()[0] == second.communicate()[0] != b""
-    assert run(*line[3:]).returncode == 0
+    assert first.returncode == second.returncode == 0
+    run(*line[3:])
     assert len(list((home / "cache").iterdir())) == 1
 
 
@@ -174,8 +175,14 @@ def test_a_lower_precision_finds_the_same_codes_or_is_refused(engine, precision,
     calibrate = ["--calibrate", QR_PICTURE] if precision == "int8" else []
     options = ["--engine", engine, "--precision", precision, *calibrate]
     if precision.upper() not in CAPABILITIES:
-        dpy("detect", QR_PICTURE, *QR, "--device", "cpu", *options).refused(
-            f"no {precision} instructions"
+        dpy.refuses(
+            "detect",
+            QR_PICTURE,
+            *QR,
+            "--device",
+            "cpu",
+            *options,
+            says=f"no {precision} instructions",
         )
         return
     if calibrate:

@@ -79,7 +79,7 @@ def test_average_precision_by_hand(points, hard, expected):
 def test_labels_in_a_sibling_folder(dpy):
     Path("set/images/val").mkdir(parents=True)
     shutil.copy(QR_PICTURE, "set/images/val/a.jpg")
-    dpy("eval", "set", *QR).refused("has a label")
+    dpy.refuses("eval", "set", *QR, says="has a label")
     dpy("detect", "set/images", *QR, "--labels", "set/labels")
     done = dpy("eval", "set", *QR, "--plot", "pr.svg")
     assert "mAP@0.50 = 100.00%" in done.out and "Darknet's mAP" in done.out
@@ -103,13 +103,13 @@ def test_coco_metrics_and_results(dpy, qr):
     first = json.loads(Path("found.json").read_text())[0]
     assert (first["image_id"], first["category_id"]) == (9, 5)
     Path("truth.json").write_text("[]")
-    dpy("eval", ".", *QR, "--coco", "truth.json").refused("not a COCO")
+    dpy.refuses("eval", ".", *QR, "--coco", "truth.json", says="not a COCO")
 
 
-def coco_results(dpy, pair, names, categories):
-    """The outcome, and the category that each class's detections were given."""
+def coco_job(pair, names, categories):
+    """A command that scores set/a.png against these categories."""
     pytest.importorskip("faster_coco_eval", reason="needs the coco extra")
-    image = write_picture(Path("set/a.png"))
+    write_picture(Path("set/a.png"))
     truth = {
         "images": [{"id": 1, "file_name": "a.png", "width": 64, "height": 48}],
         "categories": [{"id": i, "name": name} for i, name in enumerate(categories, 1)],
@@ -119,12 +119,7 @@ def coco_results(dpy, pair, names, categories):
     if names:
         Path("net.names").write_text("\n".join(names))
     model = "--cfg", pair[0], "--weights", pair[1], "--engine", "torch"
-    done = dpy("eval", "set", *model, "--coco", "truth.json", "--coco-results", "found.json")
-    if done.status:
-        return done, None
-    found = Detector(*pair, engine="torch")(image, threshold=0.001)
-    given = [row["category_id"] for row in json.loads(Path("found.json").read_text())]
-    return done, dict(zip(found.class_id.tolist(), given, strict=True))
+    return "eval", "set", *model, "--coco", "truth.json", "--coco-results", "found.json"
 
 
 @pytest.mark.parametrize(
@@ -137,7 +132,10 @@ def coco_results(dpy, pair, names, categories):
     ],
 )
 def test_coco_categories_match_by_name(names, categories, dpy, pair):
-    assert coco_results(dpy, pair, names, categories)[1] == {0: 2, 1: 1}
+    dpy(*coco_job(pair, names, categories))
+    found = Detector(*pair, engine="torch")("set/a.png", threshold=0.001)
+    given = [row["category_id"] for row in json.loads(Path("found.json").read_text())]
+    assert dict(zip(found.class_id.tolist(), given, strict=True)) == {0: 2, 1: 1}
 
 
 @pytest.mark.parametrize(
@@ -149,7 +147,7 @@ def test_coco_categories_match_by_name(names, categories, dpy, pair):
     ],
 )
 def test_coco_categories_are_never_matched_by_order(names, categories, words, dpy, pair):
-    coco_results(dpy, pair, names, categories)[0].refused("truth.json", *words)
+    dpy.refuses(*coco_job(pair, names, categories), says=["truth.json", *words])
 
 
 def test_coco_results_follow_the_names_without_annotations():
@@ -173,4 +171,4 @@ def test_anchors_find_the_clusters(dpy, pair, tmp_path):
         26,
     ]
     assert dpy("anchors", "set").out == dpy("anchors", "set").out
-    dpy("anchors", "set", "--count", 91).refused("90 different")
+    dpy.refuses("anchors", "set", "--count", 91, says="90 different")

@@ -34,7 +34,7 @@ def in_onnx_runtime(x):
 
 
 def check_export(dpy, net, *words, opencv=IS_OPENCV_5):
-    assert dpy("export", *words, "-o", "m.onnx").status == 0
+    dpy("export", *words, "-o", "m.onnx")
     onnx.checker.check_model("m.onnx", full_check=True)
     x = np.concatenate([seeded_input(net.input_shape, seed) for seed in (5, 6)])
     with torch.no_grad():
@@ -105,9 +105,7 @@ def test_the_file_describes_itself_and_not_this_machine(dpy):
 @pytest.mark.parametrize("kind", ["default", "greedynms"])
 def test_with_nms_gives_the_detectors_boxes(kind, dpy, tmp_path):
     files = save_pair(tmp_path, f"{DETECTOR}nms_kind={kind}\n")
-    assert (
-        dpy("export", *flags(*files), "--with-nms", "--threshold", 0.3, "-o", "m.onnx").status == 0
-    )
+    dpy("export", *flags(*files), "--with-nms", "--threshold", 0.3, "-o", "m.onnx")
     onnx.checker.check_model("m.onnx", full_check=True)
     images = [picture(32, 32, seed) for seed in range(4)]
     outputs = in_onnx_runtime(cv2.dnn.blobFromImages(images, 1 / 255, swapRB=True))
@@ -123,7 +121,7 @@ def test_with_nms_gives_the_detectors_boxes(kind, dpy, tmp_path):
 def test_an_export_that_does_not_match_is_not_written(dpy, pair, monkeypatch):
     run = onnx_export._run
     monkeypatch.setattr(onnx_export, "_run", lambda model, x: run(model, x / 2))
-    dpy("export", *flags(*pair), "-o", "m.onnx").refused("does not match")
+    dpy.refuses("export", *flags(*pair), "-o", "m.onnx", says="does not match")
     assert not Path("m.onnx").exists()
 
 

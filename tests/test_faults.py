@@ -39,9 +39,10 @@ def limited(kind, value):
     return {"preexec_fn": lambda: resource.setrlimit(getattr(resource, kind), (value, value))}
 
 
-def one_line(done, *words):
+def fails_in_one_line(*args, says, **options):
+    done = run(*args, status=1, **options)
     (line,) = (line for line in done.stderr.splitlines() if "dialect" not in line)
-    assert done.returncode == 1 and all(word in line for word in words), line
+    assert all(phrase in line for phrase in says), line
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,9 @@ def one_line(done, *words):
 )
 def test_a_cfg_past_a_limit_is_refused_before_allocating(text, pair):
     pair[0].write_text(text)
-    one_line(run("detect", QR_PICTURE, *flags(*pair), **limited("RLIMIT_AS", 4 << 30)), "limit")
+    fails_in_one_line(
+        "detect", QR_PICTURE, *flags(*pair), **limited("RLIMIT_AS", 4 << 30), says=["limit"]
+    )
 
 
 @pytest.mark.parametrize("role", range(3))
@@ -67,8 +70,8 @@ def test_five_gigabytes_of_something_else(role, pair):
     os.truncate("huge.png", 5 << 30)
     files = [*pair, QR_PICTURE]
     files[role] = "huge.png"
-    one_line(
-        run("detect", files[2], *flags(*files[:2]), **limited("RLIMIT_AS", 4 << 30)), "huge.png"
+    fails_in_one_line(
+        "detect", files[2], *flags(*files[:2]), **limited("RLIMIT_AS", 4 << 30), says=["huge.png"]
     )
 
 
@@ -80,29 +83,35 @@ def test_a_picture_with_too_many_pixels(dpy):
         + struct.pack(">I", zlib.crc32(chunk))
         + b"\0\0\0\0IDAT"
     )
-    dpy("detect", "a.png", *QR).refused("30000x30000", "limit")
+    dpy.refuses("detect", "a.png", *QR, says=["30000x30000", "limit"])
 
 
 def test_a_full_disk_leaves_whole_lines(qr, tmp_path):
     line = ["detect", write_video(tmp_path / "v.avi", 200), *QR]
-    one_line(
-        run(*line, "--json", "out.jsonl", **limited("RLIMIT_FSIZE", 9000)),
+    fails_in_one_line(
+        *line,
+        "--json",
         "out.jsonl",
-        "cannot write",
+        **limited("RLIMIT_FSIZE", 9000),
+        says=["out.jsonl", "cannot write"],
     )
     assert len(json_lines(Path("out.jsonl").read_text())) > 5
-    one_line(run(*line, "--save", "out", **limited("RLIMIT_FSIZE", 9000)), "did not save")
+    fails_in_one_line(
+        *line, "--save", "out", **limited("RLIMIT_FSIZE", 9000), says=["did not save"]
+    )
     assert not os.listdir("out")
     with open("/dev/full", "w") as full:
-        one_line(run(*line, "--table", stdout=full), "No space")
+        fails_in_one_line(*line, "--table", stdout=full, says=["No space"])
 
 
 def test_a_full_disk_keeps_the_old_file_and_caches_nothing(pair, home):
     Darknet.load(*pair).save("old", 1)
     before = Path("old").read_bytes()
-    one_line(run("partial", *pair, "old", 5, **limited("RLIMIT_FSIZE", 999)), "cannot write")
+    fails_in_one_line(
+        "partial", *pair, "old", 5, **limited("RLIMIT_FSIZE", 999), says=["cannot write"]
+    )
     assert Path("old").read_bytes() == before
-    assert run("detect", QR_PICTURE, *QR, "--json", **limited("RLIMIT_FSIZE", 9999)).returncode == 0
+    run("detect", QR_PICTURE, *QR, "--json", **limited("RLIMIT_FSIZE", 9999))
     assert not list(home.rglob("*.*")) and not list(Path().glob(".*"))
 
 
@@ -133,7 +142,7 @@ def test_an_interrupted_write_changes_nothing():
 def test_a_kill_while_caching_leaves_nothing_to_trust(home):
     script = "import os, darknet_py; os.replace = lambda *_: os.kill(os.getpid(), 9)\n"
     script += "darknet_py.Detector('qr', device='cpu')"
-    assert python("-c", script).returncode == -9
+    python("-c", script, status=-9)
     (left,) = (home / "cache").iterdir()
     assert left.suffix == ".partial"
     assert len(Detector("qr", device="cpu")(QR_PICTURE)) == 3
@@ -168,7 +177,7 @@ def test_a_home_that_cannot_be_written_says_so_for_a_download(
 ):
     home.write_text("a file")
     monkeypatch.setenv("DPY_MIRROR", serve(tmp_path).url)
-    dpy("detect", QR_PICTURE).refused("cannot write", "DPY_HOME")
+    dpy.refuses("detect", QR_PICTURE, says=["cannot write", "DPY_HOME"])
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

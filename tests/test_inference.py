@@ -215,7 +215,7 @@ def test_classifier(engine, tmp_path, dpy):
     assert best.class_id.tolist() == np.argsort(-best.output)[:3].tolist()
     assert best.output.sum() == pytest.approx(1)
     done = dpy("classify", QR_PICTURE, "--cfg", files[0], "--weights", files[1], "--top", 2)
-    assert (done.status, len(done.out.splitlines())) == (0, 4)
+    assert len(done.out.splitlines()) == 4
 
 
 @pytest.mark.parametrize(("dialect", "leaves_only"), [("alexeyab", False), ("pjreddie", True)])

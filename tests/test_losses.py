@@ -79,7 +79,6 @@ def test_two_steps_move_the_weights_as_darknet_does(name, tmp_path):
             "theirs",
             "x.npy",
             "y.npy",
-            check=True,
         )
         stepper(*(torch.from_numpy(part[4 * steps - 4 : 4 * steps]) for part in (x, truths)), steps)
         net.save("ours")

@@ -178,7 +178,7 @@ def test_odd_cfgs_against_darknet(dpy):
             net="width=8 height=8 channels=3",
         )
     )
-    assert dpy("compare", "--cfg", "odd.cfg").status == 0
+    dpy("compare", "--cfg", "odd.cfg")
 
 
 # WIDE's floats: layer 0 is 0 to 992, layer 1's kernel 1248 to 19680, layer 2's kernel from 19696.
@@ -203,8 +203,11 @@ def test_a_lost_segment_is_refused(start, end, layer, dpy, tmp_path):
     weights.write_bytes(data)
     with pytest.raises(DarknetError, match=f"layer {layer} .* zeros.* damaged"):
         Darknet.load(cfg, weights, backbone=True)
-    dpy("info", cfg, weights).refused(f"layer {layer}", "zeros")
-    assert "zeros" in json.loads(dpy("info", cfg, weights, "--json").out)["weights"]["problem"]
+    dpy.refuses("info", cfg, weights, says=[f"layer {layer}", "zeros"])
+    assert (
+        "zeros"
+        in json.loads(dpy("info", cfg, weights, "--json", status=1).out)["weights"]["problem"]
+    )
 
 
 def prune(kind, first, last):
@@ -379,7 +382,7 @@ def test_hank_ai_in_eval_and_export(dpy, pair, tmp_path):
     done = dpy("eval", "set", *flags(QR_CFG, QR_WEIGHTS), *hank, "--engine", "torch", "--json")
     assert "dialect hank-ai, resize opencv-exact" in done.err and json.loads(done.out)["tp"] == 1
     pair[0].write_text(DETECTOR + "nms_kind=greedynms\n")
-    assert dpy("export", *flags(*pair), *hank, "-o", "a.onnx").status == 0
+    dpy("export", *flags(*pair), *hank, "-o", "a.onnx")
     facts = {entry.key: entry.value for entry in onnx.load("a.onnx").metadata_props}
     steps = json.loads(facts["preprocessing"])
     assert (steps["resize"], steps["interpolation"]) == (

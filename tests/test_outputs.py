@@ -68,26 +68,28 @@ def data(tmp_path):
 )
 def test_an_output_replaces_only_its_own_kind(line, name, data, dpy):
     words = line.format(name).split()
-    assert dpy(*words).status == dpy(*words).status == 0
+    dpy(*words)
+    dpy(*words)
     np.savez("theirs.npz", x=1)
     others = [ANNOTATIONS, b'[{"id": 1}]', b'{"source": "camera"}\n', QR_WEIGHTS.read_bytes()]
     others += [Path(path).read_bytes() for path in ("d/1.jpg", "v.avi", "theirs.npz")]
     for other in others:
         Path(name).write_bytes(other)
-        done = dpy(*words)
-        assert done.status and "is kept" in done.err
+        assert "is kept" in dpy(*words, status=2).err
         assert Path(name).read_bytes() == other
 
 
 def test_one_commands_result_is_not_anothers(data, dpy):
     dpy("detect", "d", *QR, "--json", "o")
-    dpy("eval", "d", *QR, "--json", "o").refused("is kept", status=2)
-    dpy("detect", "d", *QR, "--csv", "o").refused("is kept", status=2)
+    dpy.refuses("eval", "d", *QR, "--json", "o", says="is kept", status=2)
+    dpy.refuses("detect", "d", *QR, "--csv", "o", says="is kept", status=2)
 
 
 def test_only_a_label_file_is_overwritten(data, dpy):
     Path("d/1.txt").write_text("my notes")
-    dpy("detect", "d", *QR, "--labels", "d", "--overwrite-labels").refused("1.txt", "is kept")
+    dpy.refuses(
+        "detect", "d", *QR, "--labels", "d", "--overwrite-labels", says=["1.txt", "is kept"]
+    )
     assert Path("d/1.txt").read_text() == "my notes"
 
 
@@ -107,7 +109,7 @@ def interrupted(dpy, monkeypatch, tmp_path):
 
         with monkeypatch.context() as patch:
             patch.setattr(LineFile, "write_json", counting)
-            assert dpy(*line).status == 128 + signal.SIGINT
+            dpy(*line, status=128 + signal.SIGINT)
 
     return call
 
@@ -121,25 +123,25 @@ def test_repeating_an_interrupted_job_continues_it(job, interrupted, dpy, pair, 
     dpy(*line, "whole")
     Path("in/0.png").write_text("it is done, so it is not read again")
     done = dpy(*line, "part")
-    assert done.status == 0 and "resuming after 5" in done.err
+    assert "resuming after 5" in done.err
     assert Path("part").read_bytes() == Path("whole").read_bytes()
-    dpy(*line, "part").refused("0.png")  # a finished job is done anew
+    dpy.refuses(*line, "part", says="0.png")  # a finished job is done anew
 
 
 def test_a_job_continues_only_as_it_was(interrupted, dpy, pair, tmp_path):
     line = ["detect", "in", *flags(*pair), "--json", "j"]
     interrupted(*line)
     before = Path("j").read_bytes()
-    dpy(*line, "--threshold", 0.5).refused("--threshold", "--restart")
-    dpy(*line, "--size", 64, "--resume").refused("size")
-    dpy(*line, "--save", "out").refused("--save")
-    dpy(*line, "in/1.png").refused("other sources")
+    dpy.refuses(*line, "--threshold", 0.5, says=["--threshold", "--restart"])
+    dpy.refuses(*line, "--size", 64, "--resume", says="size")
+    dpy.refuses(*line, "--save", "out", says="--save")
+    dpy.refuses(*line, "in/1.png", says="other sources")
     save_pair(tmp_path, seed=1)
-    dpy(*line).refused("other weights")
+    dpy.refuses(*line, says="other weights")
     assert Path("j").read_bytes() == before
-    assert dpy(*line, "--restart").status == 0
+    dpy(*line, "--restart")
     assert Path("j").read_text() == dpy(*line[:-1]).out
-    dpy(*line, "--resume", "--nms", 0.1).refused("--nms")
+    dpy.refuses(*line, "--resume", "--nms", 0.1, says="--nms")
 
 
 def test_adding_sources_replaces_no_finished_output(dpy, tmp_path):
@@ -152,7 +154,7 @@ def test_adding_sources_replaces_no_finished_output(dpy, tmp_path):
 @needs_linux
 def test_two_jobs_do_not_share_a_file(dpy):
     running = LineFile("j")
-    dpy("detect", QR_PICTURE, *QR, "--json", "j").refused("another job")
+    dpy.refuses("detect", QR_PICTURE, *QR, "--json", "j", says="another job")
     running.close()
 
 
@@ -171,7 +173,7 @@ def test_different_inputs_get_different_names(dpy, tmp_path):
     for name in names:
         write_picture(tmp_path / "in" / name)
     write_video(tmp_path / "in/v.avi", 1)
-    assert dpy("detect", "in", *QR, "--save", "out", "--labels", "labels").status == 0
+    dpy("detect", "in", *QR, "--save", "out", "--labels", "labels")
     for folder in ("out", "labels"):
         assert len({name.casefold() for name in os.listdir(folder)}) == 8
 
@@ -205,8 +207,8 @@ def test_no_item_stops_the_rest(dpy, tmp_path):
     PIL.Image.new("RGB", (70_000, 8)).save("in/wide.tif")
     for folder in ("empty", "out/blocked.detected.jpg", "out/blocked-too.detected.mp4"):
         os.makedirs(folder)
-    done = dpy("detect", "empty", "absent.txt", "in", *QR, "--save", "out", "--json")
-    assert (done.status, done.err.count("dpy: "), len(json_lines(done.out))) == (1, 4, 8)
+    done = dpy("detect", "empty", "absent.txt", "in", *QR, "--save", "out", "--json", status=1)
+    assert (done.err.count("dpy: "), len(json_lines(done.out))) == (4, 8)
     saved = sorted(
         path.name.replace(".detected", "") for path in Path("out").iterdir() if path.is_file()
     )

@@ -27,8 +27,7 @@ def test_info(dpy, pair):
     assert facts["layers"][0]["output"] == {"width": 16, "height": 16, "channels": 8}
     assert "alexeyab: the weights have a 0.2.5 header" in dpy("info", *pair).out
     pair[1].write_bytes(pair[1].read_bytes()[:-8])
-    done = dpy("info", *pair)
-    done.refused("ends inside layer 4")
+    done = dpy.refuses("info", *pair, says="ends inside layer 4")
     assert "shortcut" in done.out
 
 
@@ -38,7 +37,6 @@ def test_yolov3_matches_debians_darknet(dpy):
         "compare", "--cfg", ROOT / "cfgs/yolov3.cfg", QR_PICTURE, "--layers", "82,94,106", "--json"
     )
     rows = json.loads(done.out)["layers"]
-    assert done.status == 0
     assert [(r["index"], r["head"], r["match"]) for r in rows] == [
         (i, True, True) for i in (82, 94, 106)
     ]
@@ -47,7 +45,7 @@ def test_yolov3_matches_debians_darknet(dpy):
 @needs_darknet
 def test_yolov2_matches_debians_darknet(dpy):
     done = dpy("compare", "--cfg", ROOT / "cfgs/yolov2.cfg", "--size", "160x128", "--plot", "e.png")
-    assert done.status == 0 and "32 layers agree" in done.out
+    assert "32 layers agree" in done.out
     assert Path("e.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -62,11 +60,11 @@ def test_darknets_dump_equals_ours(dpy, pair):
 @needs_darknet
 def test_known_defects_and_crashes_are_named(dpy):
     Path("a.cfg").write_text(cfg_text(conv(4), conv(4, 1, "stride=2")))
-    done = dpy("compare", "--cfg", "a.cfg")
-    assert done.status == 1 and "layer 1 " in done.out and "ignores its stride" in done.out
+    done = dpy("compare", "--cfg", "a.cfg", status=1)
+    assert "layer 1 " in done.out and "ignores its stride" in done.out
     Path("a.cfg").write_text(cfg_text(conv(4), "batchnorm"))
-    dpy("compare", "--cfg", "a.cfg").refused("Darknet stopped", "[batchnorm]")
-    dpy("compare", *QR).refused("is for alexeyab")
+    dpy.refuses("compare", "--cfg", "a.cfg", says=["Darknet stopped", "[batchnorm]"])
+    dpy.refuses("compare", *QR, says="is for alexeyab")
 
 
 def test_alexeyabs_defects_are_told_from_other_differences():
@@ -85,9 +83,10 @@ def test_one_altered_weight_is_traced_to_its_layer(dpy, pair):
     data[2000:2004] = np.float32(0.5).tobytes()
     Path("altered").write_bytes(data)
     dpy("dump", *flags(pair[0], "altered"), "-o", "bad.npz")
-    assert dpy("compare", *flags(*pair), "good.npz").status == 0
-    for done in (dpy("compare", "good.npz", "bad.npz"), dpy("compare", *flags(*pair), "bad.npz")):
-        assert done.status == 1 and "layer 2 [convolutional] is the first" in done.out
+    dpy("compare", *flags(*pair), "good.npz")
+    for good in (["good.npz"], flags(*pair)):
+        done = dpy("compare", *good, "bad.npz", status=1)
+        assert "layer 2 [convolutional] is the first" in done.out
 
 
 def test_a_port_needs_only_the_layers_it_has(dpy):
@@ -98,13 +97,18 @@ def test_a_port_needs_only_the_layers_it_has(dpy):
         np.savez("other.npz", layer_2=ours["layer_002"], input=ours["input"] / 2)
     np.savez("unrelated.npz", layer_99=np.zeros(3))
     assert "1 layers agree" in dpy("compare", "ours.npz", "port.npz").out
-    assert json.loads(dpy("compare", "nan.npz", "ours.npz", "--json").out)["first_divergence"] == 2
-    dpy("compare", "ours.npz", "port.npz", "--layers", "2,5").refused("layer 5")
-    dpy("compare", "ours.npz", "other.npz").refused("different inputs")
-    dpy("compare", "ours.npz", "unrelated.npz").refused("nothing is proved")
+    assert (
+        json.loads(dpy("compare", "nan.npz", "ours.npz", "--json", status=1).out)[
+            "first_divergence"
+        ]
+        == 2
+    )
+    dpy.refuses("compare", "ours.npz", "port.npz", "--layers", "2,5", says="layer 5")
+    dpy.refuses("compare", "ours.npz", "other.npz", says="different inputs")
+    dpy.refuses("compare", "ours.npz", "unrelated.npz", says="nothing is proved")
 
 
 @pytest.mark.parametrize("words", [["x.npz", "x.npz"], [*QR, "--darknet", "x.npz"]])
 def test_a_wrong_dump_or_library_is_refused(words, dpy):
     Path("x.npz").write_text("hello")
-    dpy("compare", *words).refused("x.npz")
+    dpy.refuses("compare", *words, says="x.npz")

@@ -84,8 +84,7 @@ def test_a_jpeg_may_lack_its_end_marker_and_no_more(progressive):
 def test_a_truncated_picture_is_a_failed_item(suffix, dpy):
     path = saved(PIL.Image.open(QR_PICTURE), "a" + suffix)
     os.truncate(path, os.path.getsize(path) * 2 // 3)
-    done = dpy("detect", path, QR_PICTURE, *QR, "--json")
-    done.refused(path)
+    done = dpy.refuses("detect", path, QR_PICTURE, *QR, "--json", says=path)
     assert len(json_lines(done.out)) == 1
 
 

@@ -75,7 +75,7 @@ def check(dpy, pair, tmp_path):
             same(Detector(*files, engine="torch")(image), clean)
         assert sum(w.category is DarknetWarning for w in caught) == bool(warned)
         done = dpy("detect", image, *flags(*files), "--json", "-", "--engine", "torch")
-        assert (done.status, json.loads(done.out)) == (0, clean.to_dict())
+        assert json.loads(done.out) == clean.to_dict()
         assert done.err.count("warning") == bool(warned)
         assert all(word in done.err for word in warned)
 
@@ -172,7 +172,7 @@ def test_pictures_as_a_viewer_shows_them(kind, qr, dpy, tmp_path):
     assert len(expected) == 3
     for given in (path, path.read_bytes(), PIL.Image.open(path)):
         np.testing.assert_allclose(np.sort(qr(given).xyxy, 0), expected, atol=4)
-    assert dpy("detect", path, *QR).status == 0
+    dpy("detect", path, *QR)
     assert PIL.Image.open(next((tmp_path / "predictions").iterdir())).size == upright.size
 
 
@@ -235,7 +235,7 @@ def refuses(dpy, pair, tmp_path):
             Detector(*files, names)
         assert "\n" not in str(caught.value)
         more = ["--names", names] if names else []
-        dpy("detect", image, *flags(*files), *more).refused(str(caught.value), *words)
+        dpy.refuses("detect", image, *flags(*files), *more, says=[str(caught.value), *words])
         assert not (tmp_path / "predictions").exists()
 
     return call
@@ -344,7 +344,7 @@ def test_a_names_file_of_the_wrong_length(refuses, tmp_path):
 def test_missing_files(role, dpy, pair, tmp_path):
     files = [*pair, write_picture(tmp_path / "a.png")]
     files[role] = "absent.png"
-    dpy("detect", files[2], *flags(*files[:2])).refused("not found", tmp_path / "absent.png")
+    dpy.refuses("detect", files[2], *flags(*files[:2]), says=["not found", tmp_path / "absent.png"])
     with pytest.raises(DarknetError, match="absent.png: not found"):
         Detector(*files[:2])(files[2])
 
@@ -352,9 +352,9 @@ def test_missing_files(role, dpy, pair, tmp_path):
 @pytest.mark.parametrize("data", [b"", b"<html>", b"hello", QR_PICTURE.read_bytes()[:100]], ids=len)
 def test_unreadable_pictures(data, dpy, tmp_path):
     (tmp_path / "a.jpg").write_bytes(data)
-    dpy("detect", "a.jpg", *QR).refused("a.jpg")
+    dpy.refuses("detect", "a.jpg", *QR, says="a.jpg")
 
 
 def test_each_kind_of_model_points_to_its_command(dpy, tmp_path):
-    dpy("classify", QR_PICTURE, *QR).refused("dpy detect")
-    dpy("detect", QR_PICTURE, *flags(*save_pair(tmp_path, CLASSIFIER))).refused("dpy classify")
+    dpy.refuses("classify", QR_PICTURE, *QR, says="dpy detect")
+    dpy.refuses("detect", QR_PICTURE, *flags(*save_pair(tmp_path, CLASSIFIER)), says="dpy classify")

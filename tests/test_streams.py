@@ -79,10 +79,9 @@ def test_a_recording_behind_a_url_gives_every_frame_and_ends(qr, serve, tmp_path
 
 def test_a_failing_stream_leaks_no_password(serve, tmp_path, dpy):
     url = serve(tmp_path).url.replace("//", "//admin:hunter2@") + "/absent?token=hunter2"
-    done = dpy("detect", url, *QR)
-    done.refused("cannot open", "//***@")
+    done = dpy.refuses("detect", url, *QR, says=["cannot open", "//***@"])
     script = "import sys, darknet_py; list(darknet_py.Detector('qr').stream(sys.argv[1]))"
-    assert "hunter2" not in done.out + done.err + python("-c", script, url).stderr
+    assert "hunter2" not in done.out + done.err + python("-c", script, url, status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -134,10 +133,11 @@ def test_redaction_in_doubt_and_in_messages():
         "detector test {} {} {}",
     ],
 )
-def test_no_command_shows_a_secret(line, dpy, tmp_path):
+def test_no_command_shows_a_secret(line, dpy, serve, tmp_path):
     write_picture(tmp_path / "x.jpg")
-    done = dpy(*line.replace("{}", "http://hunter2:hunter2@127.0.0.1:9/a?k=hunter2").split())
-    assert done.status and "hunter2" not in done.out + done.err
+    url = serve(tmp_path).url.replace("//", "//hunter2:hunter2@") + "/absent?k=hunter2"
+    done = dpy(*line.replace("{}", url).split(), status=1)
+    assert "hunter2" not in done.out + done.err
     assert [path.name for path in tmp_path.iterdir()] == ["x.jpg"]
 
 
@@ -173,11 +173,11 @@ def test_a_recording_behind_an_address_saves_whole_and_resumes(name, has_length,
             self.wfile.write(data)
 
     line = ["detect", serve(Plain).url + "/clip?k=1", *QR, "--json", "j", "--save", "out"]
-    assert dpy(*line).status == 0
+    dpy(*line)
     whole = Path("j").read_text()
     assert [record["frame"] for record in json_lines(whole)] == list(range(40))
     Path("j").write_text("".join(whole.splitlines(True)[:15]))
-    assert dpy(*line, "--resume").status == 0
+    dpy(*line, "--resume")
     (saved,) = Path("out").iterdir()
     assert Path("j").read_text() == whole and read_video(saved)[0] == 40
 

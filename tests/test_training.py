@@ -24,6 +24,7 @@ from support import (
     needs_linux,
     needs_shared,
     python,
+    run,
     save_pair,
     shared_pair,
     write_picture,
@@ -82,7 +83,7 @@ def final(folder="backup"):
 )
 def test_it_learns_from_nothing(head, dpy):
     Path("t.cfg").write_text(cfg_text(*BODY, *head, net=NET.replace(".01", ".004")))
-    assert dpy(*TRAIN, "--iterations", 300, "--map-every", 150).status == 0
+    dpy(*TRAIN, "--iterations", 300, "--map-every", 150)
     names = {path.name for path in Path("backup").glob("t_*")}
     assert names == {"t_last.weights", "t_best.weights", "t_final.weights", "t_chart.png"}
     done = dpy("eval", "set", "--cfg", "t.cfg", "--weights", "backup/t_best.weights", "--json")
@@ -92,7 +93,7 @@ def test_it_learns_from_nothing(head, dpy):
 
 def test_a_new_run_never_replaces_an_earlier_one(dpy):
     for seed in (0, 0, 1):
-        assert dpy(*TRAIN, "--seed", seed).status == 0
+        dpy(*TRAIN, "--seed", seed)
     assert final() == final("backup/run2") != final("backup/run3")
 
 
@@ -112,7 +113,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(more, dpy, monkeypatch):
     dpy(*TRAIN, "-o", "whole")
     with monkeypatch.context() as patch:
         interrupt_at(patch, 7, lambda net: signal.raise_signal(signal.SIGINT))
-        assert dpy(*TRAIN).status == 130
+        dpy(*TRAIN, status=130)
     assert "resuming at iteration 8" in dpy(*TRAIN, *more).err
     assert final() == final("whole")
 
@@ -120,11 +121,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights(more, dpy, monkeypatch):
 def test_an_interrupted_run_is_safe_from_other_jobs(dpy, monkeypatch):
     with monkeypatch.context() as patch:
         interrupt_at(patch, 7, lambda net: signal.raise_signal(signal.SIGINT))
-        dpy(*TRAIN)
+        dpy(*TRAIN, status=130)
     before = {path: path.read_bytes() for path in Path("backup").glob("t_*")}
-    assert dpy(*TRAIN, "backup/t_last.weights", "-o", "other").status == 0 and final("other")
-    assert dpy(*TRAIN, "backup/t_last.weights").status == 0 and final("backup/run2")
-    dpy(*TRAIN, "--resume", "--iterations", 5).refused("iteration 7")
+    dpy(*TRAIN, "backup/t_last.weights", "-o", "other")
+    assert final("other")
+    dpy(*TRAIN, "backup/t_last.weights")
+    assert final("backup/run2")
+    dpy.refuses(*TRAIN, "--resume", "--iterations", 5, says="iteration 7")
     assert {path: path.read_bytes() for path in Path("backup").glob("t_*")} == before
 
 
@@ -132,7 +135,7 @@ def interrupted(dpy, monkeypatch, *line):
     """Stop the job at iteration 7."""
     with monkeypatch.context() as patch:
         interrupt_at(patch, 7, lambda net: signal.raise_signal(signal.SIGINT))
-        assert dpy(*line).status == 130
+        dpy(*line, status=130)
 
 
 def put_other_weights(path, iteration):
@@ -150,7 +153,7 @@ def put_other_weights(path, iteration):
 def test_a_state_never_overrides_named_weights(before, after, name, iteration, dpy, monkeypatch):
     interrupted(dpy, monkeypatch, *before, *TRAIN)
     named = put_other_weights(name, iteration)
-    assert dpy(*before, *TRAIN, name, *after).status == 0
+    dpy(*before, *TRAIN, name, *after)
     assert Path(name).read_bytes() == named
     Path("backup").rename("first")
     Path("copy.weights").write_bytes(named)
@@ -168,7 +171,8 @@ def test_naming_the_last_checkpoint_resumes_in_place_or_without_its_damaged_stat
     Path("backup/t_last.state").write_bytes(state[:99])
     assert "iteration 8" in dpy(*line, "backup/t_last.weights").err and final("backup/run2")
     Path("backup/t_last.state").write_bytes(state)
-    assert dpy(*line, "backup/t_last.weights").status == 0 and final() == final("whole")
+    dpy(*line, "backup/t_last.weights")
+    assert final() == final("whole")
 
 
 def test_resume_takes_the_weights_that_the_run_began_with(dpy, monkeypatch):
@@ -226,7 +230,7 @@ def test_a_chart_that_cannot_be_replaced_does_not_end_training(dpy, monkeypatch)
 
     monkeypatch.setattr(os, "replace", as_on_windows)
     done = dpy(*TRAIN, "--map-every", 5)
-    assert (done.status, done.err.count("t_chart.png")) == (0, 1) and final()
+    assert done.err.count("t_chart.png") == 1 and final()
 
 
 @needs_linux
@@ -271,7 +275,7 @@ def test_an_escaped_space_is_a_space(backup, dpy):
     Path("set").rename("My Drive")
     Path("My Drive/all.list").write_text("".join(f"My\\ Drive/{n}.png\n" for n in range(24)))
     Path("s.data").write_text(f"train=My\\ Drive\\all.list\nbackup = My\\ Drive{backup}")
-    assert dpy("train", "s.data", "t.cfg").status == 0
+    dpy("train", "s.data", "t.cfg")
     assert final(f"My Drive{backup}") and not Path("My").exists()
 
 
@@ -295,7 +299,7 @@ def test_boxes_are_clipped_or_skipped_with_a_count(dpy):
 def test_a_set_with_only_empty_boxes_is_refused(dpy):
     for path in Path("set").glob("*.txt"):
         path.write_text("0 .5 .5 0 0")
-    dpy(*TRAIN).refused("no box has a size", "0.txt")
+    dpy.refuses(*TRAIN, says=["no box has a size", "0.txt"])
 
 
 ORPHAN = "yolo anchors=2,2,12,12 num=2 mask=1 classes=1"
@@ -317,7 +321,7 @@ def test_the_boxes_that_a_cfg_cannot_learn_are_counted(head, said, dpy):
     Path("t.cfg").write_text(cfg_text(*BODY, *head, net=NET))
     done = dpy(*TRAIN, "--iterations", 1, "--map-every", 0)
     counts = re.findall(r"\d+ of \d+ boxes \w+ \w+ \w+", done.err)
-    assert (done.status, counts) == (0, [*said, "1 of 26 boxes are under one"])
+    assert counts == [*said, "1 of 26 boxes are under one"]
 
 
 @pytest.mark.parametrize("key", ["dont_update", "stopbackward"])
@@ -343,19 +347,19 @@ def test_random_sizes_begin_with_the_largest(random, start, largest):
 
 def test_a_batch_of_one_trains_without_batch_norm(dpy):
     Path("t.cfg").write_text(cfg_text(conv(4), *HEAD, net=NET.replace("8 subdivisions=2", "1")))
-    assert dpy(*TRAIN).status == 0
+    dpy(*TRAIN)
 
 
 def test_a_failed_scoring_loses_no_training(dpy, monkeypatch, tmp_path):
     picture = write_picture(tmp_path / "valid/a.png")
     picture.with_suffix(".txt").write_text("0 .5 .5 .2 .2")
     interrupt_at(monkeypatch, 2, lambda net: picture.unlink())
-    dpy(*TRAIN, "--valid", "valid").refused("a.png")
+    dpy.refuses(*TRAIN, "--valid", "valid", says="a.png")
     assert Darknet.load("t.cfg", "backup/t_last.weights").header.seen == 160
 
 
 def test_a_report_never_replaces_a_list(dpy):
-    dpy("anchors", "set/s.data", "--json", "set/all.list").refused("also an input")
+    dpy.refuses("anchors", "set/s.data", "--json", "set/all.list", says="also an input")
 
 
 @needs_linux
@@ -371,7 +375,7 @@ def test_a_killed_run_resumes_from_its_checkpoint(dpy):
 def test_nan_stops_it_and_keeps_the_last_good_checkpoint(dpy, monkeypatch):
     monkeypatch.setattr(trainer, "SAVE_EVERY", 5)
     interrupt_at(monkeypatch, 12, lambda net: next(net.parameters()).data.fill_(np.nan))
-    dpy(*TRAIN, "--map-every", 0).refused("iteration 12", "t_last.weights")
+    dpy.refuses(*TRAIN, "--map-every", 0, says=["iteration 12", "t_last.weights"])
     assert Darknet.load("t.cfg", "backup/t_last.weights").header.seen == 80
 
 
@@ -394,24 +398,25 @@ def test_base_weights_keep_all_but_their_heads_and_frozen_layers_stay(dpy, tmp_p
 
 def test_darknets_form_counts_on_from_seen(dpy):
     line = ["detector", *TRAIN]
-    assert dpy(*line, "-map", "-dont_show").status == 0
-    dpy(*line, "backup/t_final.weights").refused("-clear")
-    assert dpy(*line, "backup/t_final.weights", "-clear").status == 0 and final("backup/run2")
+    dpy(*line, "-map", "-dont_show")
+    dpy.refuses(*line, "backup/t_final.weights", says="-clear")
+    dpy(*line, "backup/t_final.weights", "-clear")
+    assert final("backup/run2")
 
 
 def test_every_bad_label_is_named_before_training(dpy):
     Path("set/1.txt").write_text("0 .5 .5 .2 .2\n1 .5 .5 .2 .2\n")
     Path("set/2.txt").write_text("0 12 40 20 20\n\n0,.5,.5,.2,.2\n0 50 50 0 .2\n")
     os.remove("set/3.png")
-    done = dpy(*TRAIN)
+    done = dpy(*TRAIN, status=1)
     places = [Path(line.split(": ")[1]).name for line in done.err.splitlines()]
-    assert (done.status, places) == (1, ["1.txt:2", "2.txt:1", "2.txt:3", "2.txt:4", "3.png"])
+    assert places == ["1.txt:2", "2.txt:1", "2.txt:3", "2.txt:4", "3.png"]
     assert not Path("backup").exists()
 
 
 def test_a_damaged_picture_is_named_before_training(dpy):
     Path("set/5.png").write_text("hello")
-    dpy(*TRAIN).refused("5.png")
+    dpy.refuses(*TRAIN, says="5.png")
 
 
 @pytest.mark.parametrize(
@@ -431,7 +436,7 @@ def test_a_damaged_picture_is_named_before_training(dpy):
 )
 def test_what_cannot_be_trained_is_refused_by_name(text, word, dpy):
     Path("t.cfg").write_text(text)
-    dpy(*TRAIN).refused(word)
+    dpy.refuses(*TRAIN, says=word)
 
 
 @pytest.mark.parametrize(
@@ -465,22 +470,21 @@ def test_labels_follow_the_augmented_picture(options, dialect):
     assert len(sizes) > 1
 
 
-def torchrun(*args):
+def torchrun(*args, status=0):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launch = (
         f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
     )
-    return python(*launch.split(), *args, env={"GLOO_SOCKET_IFNAME": "lo"})
+    return python(*launch.split(), *args, env={"GLOO_SOCKET_IFNAME": "lo"}, status=status)
 
 
 @needs_linux
 def test_two_processes_refuse_and_warn_once():
     Path("set/1.txt").write_text("0 .5 .5 1.1 .2")
     Path("set/s.data").write_text("train=all.list\nvalid=gone.list")
-    done = torchrun("-m", "darknet_py", *TRAIN, "--device", "cpu")
-    assert done.returncode == 1
+    done = torchrun("-m", "darknet_py", *TRAIN, "--device", "cpu", status=1)
     assert [done.stderr.count(text) for text in ("clipped", "gone.list: not found")] == [1, 1]
 
 
@@ -507,8 +511,7 @@ def test_two_processes_end_with_the_weights_of_one(dpy):
         "net = train(Plan('set/s.data', 't.cfg', options=Options(device='cpu')))\n"
         "net.save('rank' + os.environ['RANK'])\n"
     )
-    done = torchrun("each.py")
-    assert done.returncode == 0, done.stderr
+    torchrun("each.py")
     assert Path("rank0").read_bytes() == Path("rank1").read_bytes() == final()
     dpy(*TRAIN, "-o", "alone", "--device", "cpu")
     together, alone = (Darknet.load("t.cfg", final(folder)) for folder in ("backup", "alone"))
@@ -520,15 +523,7 @@ def test_two_processes_end_with_the_weights_of_one(dpy):
 def test_fine_tuning_on_white_cells(dpy):
     folder = SHARED / "datasets/wbc"
     dpy("partial", *shared_pair("yolov4-tiny"), "tiny.conv.29", 29)
-    assert (
-        python(
-            *command("train", folder / "wbc.data", folder / "wbc.cfg", "tiny.conv.29", "-o", "out")[
-                1:
-            ],
-            timeout=900,
-        ).returncode
-        == 0
-    )
+    run("train", folder / "wbc.data", folder / "wbc.cfg", "tiny.conv.29", "-o", "out", timeout=900)
     done = dpy(
         "eval",
         folder / "wbc.data",
@@ -544,11 +539,11 @@ def test_fine_tuning_on_white_cells(dpy):
 @pytest.mark.parametrize("model", ["yolov4-tiny", "yolov3", "yolov2", "yolov1"])
 def test_new_sets_classes_filters_and_schedule(model, dpy):
     Path("my.names").write_text("a\nb\nc\nd\n")
-    assert dpy("new", "--model", model, "--names", "my.names").status == 0
+    dpy("new", "--model", model, "--names", "my.names")
     text = Path(f"{model}-my.cfg").read_text()
     assert summarize(text.encode())["classes"] == 4
     assert {"max_batches=8000", "steps=6400,7200"} <= set(text.splitlines())
-    dpy("new", "--model", model, "--names", "my.names").refused("already exists")
+    dpy.refuses("new", "--model", model, "--names", "my.names", says="already exists")
 
 
 def masks_of(path):
@@ -557,7 +552,9 @@ def masks_of(path):
 
 def test_new_gives_the_smallest_anchor_of_yolov4_tiny_a_head(dpy):
     Path("my.names").write_text("a")
-    dpy("new", "--model", "yolov4-tiny", "--names", "my.names", "--batch", 1).refused("batch norm")
+    dpy.refuses(
+        "new", "--model", "yolov4-tiny", "--names", "my.names", "--batch", 1, says="batch norm"
+    )
     dpy("new", "--model", "yolov4-tiny", "--names", "my.names", "-o", "new.cfg")
     assert masks_of("new.cfg") == [[3, 4, 5], [0, 1, 2]]
 
@@ -579,5 +576,5 @@ def test_new_gives_every_anchor_of_any_cfg_a_head(given, whole, dpy):
         sections += ["route layers=0", conv(6 * len(mask), 1), head.replace(", ", ",")]
     Path("base.cfg").write_text(cfg_text(*sections))
     Path("my.names").write_text("a\nb")
-    assert dpy("new", "--cfg", "base.cfg", "--names", "my.names", "-o", "new.cfg").status == 0
+    dpy("new", "--cfg", "base.cfg", "--names", "my.names", "-o", "new.cfg")
     assert masks_of("new.cfg") == whole

@@ -45,7 +45,6 @@ def test_a_video_is_known_by_its_content(name, format, codec, dpy):
     Path("in/notes.nfo").write_text("FFmpeg can show text as a video\n" * 99)
     Path("in/noise").write_bytes(np.random.default_rng(0).bytes(9999))
     done = dpy("detect", "in", *QR, "--json", "--save", "out")
-    assert done.status == 0
     assert [record["frame"] for record in json_lines(done.out)] == list(range(12))
     np.testing.assert_allclose(frame_times(next(Path("out").iterdir())), np.arange(12) / 25)
 
@@ -64,7 +63,7 @@ def test_a_pipe_gives_a_picture_or_a_video():
     for path, frames in ((QR_PICTURE, 1), (encode_video("v.ts", IMAGES), 12)):
         with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
             done = run("detect", "/dev/stdin", *QR, "--json", stdin=cat.stdout)
-        assert (done.returncode, len(json_lines(done.stdout))) == (0, frames)
+        assert len(json_lines(done.stdout)) == frames
 
 
 UNEVEN = [0, 0.04, 0.08, 0.12, 1, 2, 2.04, 2.08, 3, 4, 5, 5.48]
@@ -82,7 +81,7 @@ UNEVEN = [0, 0.04, 0.08, 0.12, 1, 2, 2.04, 2.08, 3, 4, 5, 5.48]
 )
 def test_a_saved_video_is_h264_with_the_sources_times(name, settings, dpy):
     source = encode_video(name, IMAGES, **settings)
-    assert dpy("detect", source, *QR, "--save", "out").status == 0
+    dpy("detect", source, *QR, "--save", "out")
     (saved,) = Path("out").iterdir()
     np.testing.assert_allclose(frame_times(saved), frame_times(source), atol=1e-4)
     with av.open(saved) as file:
@@ -111,8 +110,7 @@ def test_a_rotated_video_is_upright(qr):
 def test_a_cut_video_gives_its_frames_and_says_so(name, dpy):
     path = encode_video(name, IMAGES * 5, muxer={"movflags": "faststart"} if "mp4" in name else {})
     os.truncate(path, path.stat().st_size * 2 // 3)
-    done = dpy("detect", path, *QR, "--json")
-    done.refused("cut short")
+    done = dpy.refuses("detect", path, *QR, "--json", says="cut short")
     assert len(json_lines(done.out)) > 2
 
 
@@ -129,7 +127,7 @@ def test_a_kill_between_videos_keeps_the_first_and_leaves_no_litter(dpy, tmp_pat
     write_picture(tmp_path / "b.jpg")
     Path("out/.v.detected.mp4.0123abcd.partial").write_text("left by a kill")
     made = os.stat("out/a.detected.mp4").st_mtime_ns
-    assert dpy(*line, "--resume").status == 0
+    dpy(*line, "--resume")
     assert sorted(os.listdir("out")) == ["a.detected.mp4", "b.detected.jpg"]
     assert os.stat("out/a.detected.mp4").st_mtime_ns == made
     assert len(frame_times("out/a.detected.mp4")) == 10

@@ -116,7 +116,7 @@ def test_offline_it_says_which_file_goes_where(dpy, serve, home, monkeypatch, tm
     server.shutdown()
     server.server_close()
     monkeypatch.setenv("DPY_MIRROR", server.url)
-    dpy("detect", QR_PICTURE).refused("no connection", home / "models" / "yolov3.weights")
+    dpy.refuses("detect", QR_PICTURE, says=["no connection", home / "models" / "yolov3.weights"])
 
 
 def test_a_file_put_there_is_checked_and_never_replaced(home):
@@ -147,7 +147,7 @@ def test_a_cfg_downloads_with_its_weights(dpy, serve, home, monkeypatch, tmp_pat
 
 
 def test_an_unknown_name_gets_the_nearest(dpy):
-    dpy("detect", QR_PICTURE, "--model", "yolo4-tiny").refused("yolov4-tiny")
+    dpy.refuses("detect", QR_PICTURE, "--model", "yolo4-tiny", says="yolov4-tiny")
 
 
 @needs_shared
