@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import QR_CFG, QR_WEIGHTS, save_pair
+from support import QR_CFG, QR_WEIGHTS, SHARED, save_pair
 
 from darknet_py import Detector
 from darknet_py.cli import main
@@ -29,6 +29,15 @@ def private_home(tmp_path_factory):
         for name in ("DPY_MIRROR", "DPY_DEBUG", "DPY_CACHE_MB", "DISPLAY", "WAYLAND_DISPLAY"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def shared_folder():
+    """What `needs_shared` asks for. CI must not pass with these tests left out."""
+    if not SHARED.is_dir():
+        if os.environ.get("CI"):
+            pytest.fail("needs ../shared, which may not be missing when CI is set", pytrace=False)
+        pytest.skip("needs ../shared")
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ CASES = ROOT / "tests" / "cases"
 QR_CFG, QR_WEIGHTS, QR_PICTURE = (bundled(f"qr.{kind}") for kind in ("cfg", "weights", "jpg"))
 QR = ["--model", "qr"]
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")
+needs_shared = pytest.mark.usefixtures("shared_folder")
 needs_darknet = pytest.mark.skipif(
     not Path("/usr/lib/darknet/libdarknet.so").exists(), reason="needs Debian's darknet package"
 )

@@ -16,8 +16,9 @@ from darknet_py.parity.measure import SCORE_SCALE, worst_error
 from darknet_py.parity.seeded import seeded_input
 
 pytestmark = [needs_shared, pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")]
+ABSENT = ["absent"]  # pytest would skip a test with no cases, even in CI
 CASES = reference_cases()
-MODELS = sorted(path.name for path in (SHARED / "models").glob("*"))
+MODELS = sorted(path.name for path in (SHARED / "models").glob("*")) or ABSENT
 FAMILIES = """
     pjreddie-yolov1-tiny pjreddie-yolov2 pjreddie-yolov3 pjreddie-yolov3-spp alexeyab-yolov4
     alexeyab-yolov4-csp alexeyab-yolov7-tiny alexeyab-yolo9000 alexeyab-Gaussian_yolov3_BDD
@@ -34,7 +35,7 @@ def test_every_recording_is_here():
     assert len(CASES) == 154
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CASES or ABSENT)
 @torch.no_grad()
 def test_layers_boxes_and_saved_bytes(name, tmp_path):
     case = CASES[name]
