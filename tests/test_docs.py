@@ -70,9 +70,18 @@ def test_the_layer_page_is_the_registrys():
 
 
 def test_the_stated_limits_are_the_real_ones():
-    text = Path(ROOT, "docs/files.md").read_text("utf-8")
-    for name, value in vars(limits).items():
-        if name.isupper():
-            assert any(
-                form in text for form in (f"{value:,}", f"{value >> 20} MiB", f"{value >> 30} GiB")
-            )
+    rows = {
+        "A cfg, `.data` or label file": "CFG_BYTES",
+        "A list, names or tree file": "LIST_BYTES",
+        "Layers": "LAYERS",
+        "Anchors in a head": "ANCHORS",
+        "Parameters": "PARAMETERS",
+        "Layer outputs alive at once, for one picture": "ACTIVATION_BYTES",
+        "A picture": "IMAGE_PIXELS",
+        "A dump": "DUMP_BYTES",
+    }
+    units = {"": 1, "pixels": 1, "MiB": 1 << 20, "GiB": 1 << 30}
+    section = Path(ROOT, "docs/files.md").read_text("utf-8").split("## Limits")[1].split("\n#")[0]
+    table = re.findall(r"^\| (.+) \| ([\d,]+) ?(\w*) \|$", section, re.MULTILINE)
+    stated = {rows[row]: int(number.replace(",", "")) * units[unit] for row, number, unit in table}
+    assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}

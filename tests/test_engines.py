@@ -111,11 +111,21 @@ def test_an_unwritable_home_only_costs_time(pair, home):
 
 
 def test_the_least_recently_used_entries_go_first(home, monkeypatch):
-    monkeypatch.setenv("DPY_CACHE_MB", "2")
-    for size in (64, 96, 64, 128):
-        Detector(QR_CFG, QR_WEIGHTS, size=size)
-    assert sum(path.stat().st_size for path in entries(home)) <= 2 << 20
-    assert 128 in [cache._read(path).facts["width"] for path in entries(home)]
+    def use(size):
+        """Gives the entries that this adds."""
+        before = set(entries(home))
+        for path in before:  # a minute passes, which even a coarse clock notices
+            os.utime(path, (path.stat().st_mtime - 60,) * 2)
+        Detector(QR_CFG, QR_WEIGHTS, size=size, device="cpu")
+        return set(entries(home)) - before
+
+    (oldest,), (idle,) = use(64), use(96)
+    assert not use(64)
+    monkeypatch.setenv("DPY_CACHE_MB", "3")
+    assert idle.stat().st_size > 1 << 20  # so three do not fit
+    (newest,) = use(128)
+    assert set(entries(home)) == {oldest, newest}
+    assert sum(path.stat().st_size for path in entries(home)) <= 3 << 20
 
 
 def test_warnings_come_back_from_the_cache(pair, home):

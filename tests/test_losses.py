@@ -139,6 +139,19 @@ def test_overlap_kinds():
     assert values == pytest.approx([1 / 7, 1 / 7 - 2 / 9, 1 / 7 - 2 / 18, 1 / 7 - 2 / 18])
 
 
+def test_ciou_charges_for_another_aspect():
+    """Boxes of 2x4 and 4x2 on one centre, where DIoU is the IoU."""
+    a, b = torch.tensor([3.0, 3, 2, 4], requires_grad=True), torch.tensor([3.0, 3, 4, 2])
+    angle = np.arctan(2) - np.arctan(1 / 2)
+    v = 4 / np.pi**2 * angle**2
+    alpha = v / (1 - 1 / 3 + v)
+    diou, ciou = overlap("diou", a, b), overlap("ciou", a, b)
+    assert [diou.item(), ciou.item()] == pytest.approx([1 / 3, 1 / 3 - alpha * v], rel=1e-5)
+    (pull,) = torch.autograd.grad(ciou - diou, a)  # wider and lower, with alpha held constant
+    expected = alpha * 8 / np.pi**2 * angle * np.array([0, 0, 4, -2]) / (2**2 + 4**2)
+    np.testing.assert_allclose(pull, expected, rtol=1e-5, atol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("options", "n", "factor"),
     [

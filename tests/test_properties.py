@@ -1,5 +1,7 @@
 """Seeded property tests: any text parses or is refused; any valid graph runs everywhere."""
 
+import struct
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +26,7 @@ from darknet_py.parity.measure import SCORE_SCALE, worst_error
 from darknet_py.parity.seeded import seeded_input
 
 pytestmark = pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")
+ACCEPTED, REFUSED = "accepted", "refused"
 TEMPLATES = [
     path.read_text().replace("animals", str(CASES / "animals"))
     for path in sorted(CASES.glob("*.cfg"))
@@ -69,6 +72,27 @@ def parse_everything(data):
             assert str(error)
 
 
+def outcomes(strategies, examples):
+    """Make a test of a property that returns its outcome. A tenth of the examples must be accepted
+    and a tenth refused, or the property says little about one of the two."""
+
+    def decorate(check):
+        def test():
+            counts = Counter()
+
+            @settings(max_examples=examples)
+            @given(st.tuples(*strategies))
+            def run(arguments):
+                counts[check(*arguments)] += 1
+
+            run()
+            assert min(counts[ACCEPTED], counts[REFUSED]) >= counts.total() / 10, counts
+
+        return test
+
+    return decorate
+
+
 @settings(max_examples=400)
 @given(texts)
 @example(b"~\0 found by fuzzing")
@@ -76,31 +100,53 @@ def test_any_text_parses_or_is_refused(data):
     parse_everything(data)
 
 
-@settings(max_examples=600)
-@given(
-    st.sampled_from(TEMPLATES),
-    st.lists(st.tuples(st.integers(0, 999), st.sampled_from(WORDS)), min_size=1, max_size=3),
-)
+edits = st.lists(st.tuples(st.integers(0, 999), st.sampled_from(WORDS)), min_size=1, max_size=3)
+
+
+@outcomes([st.sampled_from(TEMPLATES), edits], examples=600)
+@torch.no_grad()
 def test_a_damaged_cfg_runs_or_is_refused(template, edits):
     lines = template.splitlines()
     settable = [at for at, line in enumerate(lines) if "=" in line]
     for number, word in edits:
         at = settable[number % len(settable)]
         lines[at] = f"{lines[at].split('=')[0]}={word}"
-    with suppress(DarknetError), torch.no_grad():
+    try:
         net = Darknet.load("\n".join(lines).encode(), None)
         outputs = net.layer_outputs(torch.zeros(1, *net.input_shape))
-        assert [output.shape[1:] for output in outputs] == [layer.shape for layer in net.layers]
+    except DarknetError:
+        return REFUSED
+    assert [output.shape[1:] for output in outputs] == [layer.shape for layer in net.layers]
+    return ACCEPTED
 
 
-@given(st.binary(max_size=24), st.integers(0, 9))
-def test_any_weights_load_and_save_unchanged_or_are_refused(head, values):
-    data = head + bytes(4 * values)
-    with suppress(DarknetError):
-        Darknet.load(cfg_text(conv(1, 1), net="width=2 height=2 channels=3").encode(), data).save(
-            "w"
-        )
-        assert Path("w").read_bytes() == data
+versions = st.tuples(st.integers(0, 1), st.integers(0, 3), st.integers(0, 9))
+counters = st.binary(min_size=4, max_size=4) | st.binary(min_size=8, max_size=8)
+headers = st.builds(lambda version, seen: struct.pack("<3i", *version) + seen, versions, counters)
+four_values = st.lists(st.floats(-8, 8, width=32), min_size=4, max_size=4)  # a bias and a kernel
+bodies = four_values.map(lambda values: struct.pack("<4f", *values))
+weights = st.builds(bytes.__add__, headers, bodies)
+noisy_weights = st.builds(
+    bytes.__add__, headers | st.binary(max_size=24), bodies | st.binary(max_size=36)
+)
+
+
+@outcomes([weights | noisy_weights], examples=200)
+def test_any_weights_load_and_save_unchanged_or_are_refused(data):
+    try:
+        net = Darknet.load(cfg_text(conv(1, 1), net="width=2 height=2 channels=3").encode(), data)
+    except DarknetError:
+        return REFUSED
+    net.save("w")
+    saved, (major, minor) = Path("w").read_bytes(), struct.unpack_from("<2i", data)
+    assert saved[-16:] == data[-16:]
+    assert int.from_bytes(saved[12:-16], "little") == int.from_bytes(data[12:-16], "little")
+    # Only a header that other readers would misread is mended.
+    if max(major, minor) < 1000 and len(data) - 16 == (20 if 10 * major + minor >= 2 else 16):
+        assert saved == data
+        return ACCEPTED
+    return "mended"
+    return ACCEPTED
 
 
 def random_section(rng, count):
