@@ -1,5 +1,6 @@
 """Small models and pictures that the tests build for themselves."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -149,6 +150,34 @@ def reference_cases():
 
     sys.dont_write_bytecode = before
     return {case.name: case for case in refcase.cases()}
+
+
+def write_weights(case, path):
+    """`case.write_weights`, in pieces that fit the CPU's cache: the recordings need 26 GB."""
+    header, piece = bytes.fromhex(case.meta["header"]), 1 << 16
+    digest = hashlib.sha256(header)
+    with open(path, "wb") as file:
+        file.write(header)
+        for seed, (_, _, count, low, high) in enumerate(case.meta["tensors"]):
+            generator = np.random.PCG64(seed)
+            for left in range(count, 0, -piece):
+                raw = generator.random_raw((min(left, piece) + 1) // 2).view("<u4")[:left]
+                raw >>= 8
+                values = raw.view("<i4").astype("<f4")
+                values *= np.float32(high - low) / np.float32(1 << 24)
+                values += np.float32(low)
+                digest.update(values)
+                file.write(values)
+    assert digest.hexdigest() == case.meta["sha256"], "not the weights that Darknet ran"
+    return path
+
+
+def same_bytes(first, second):
+    with open(first, "rb") as a, open(second, "rb") as b:
+        while piece := a.read(1 << 16):
+            if piece != b.read(1 << 16):
+                return False
+        return not b.read(1)
 
 
 def command(*args):

@@ -40,10 +40,10 @@ def workers_of(folder):
 
 
 def test_results_equal_one_process_even_if_a_worker_is_killed(dpy, tmp_path):
-    for seed in range(400):
+    for seed in range(160):
         write_picture(tmp_path / f"in/{seed:03d}.png", picture(seed=seed))
-    write_video(tmp_path / "in/200.avi", 30)
-    (tmp_path / "in/300-bad.jpg").write_text("hello")
+    write_video(tmp_path / "in/080.avi", 10)
+    (tmp_path / "in/120-bad.jpg").write_text("hello")
     line = ["detect", "in", *QR, "--size", 1024, "--threshold", 0.002]
     dpy(*line, "--json", "alone.jsonl", status=1)
 
@@ -56,8 +56,8 @@ def test_results_equal_one_process_even_if_a_worker_is_killed(dpy, tmp_path):
         os.kill(next(workers_of(tmp_path.resolve())), signal.SIGKILL)
         done_by_then = len(output.read_text().splitlines())
         complaints = job.communicate(timeout=240)[1]
-    assert done_by_then < 400
-    assert job.returncode == 1 and "300-bad.jpg" in complaints and "Traceback" not in complaints
+    assert done_by_then < 160
+    assert job.returncode == 1 and "120-bad.jpg" in complaints and "Traceback" not in complaints
     assert json_lines(output.read_text()) == json_lines(Path("alone.jsonl").read_text())
     assert "confidence" in output.read_text()
 

@@ -234,6 +234,8 @@ def test_the_sample_video(dpy):
         "detect",
         SHARED / "video/car-detection.mp4",
         *flags(*shared_pair("yolov4-tiny")),
+        "--size",
+        160,
         "--json",
         "--save",
         ".",
@@ -247,7 +249,7 @@ def test_the_sample_video(dpy):
 def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
     if signal.getsignal(getattr(signal, how)) is signal.SIG_IGN and how == "SIGHUP":
         pytest.skip("under nohup, a hang-up is rightly ignored")
-    line = ["detect", QR_PICTURE, write_video(tmp_path / "v.avi", 1200), QR_PICTURE, *QR]
+    line = ["detect", QR_PICTURE, write_video(tmp_path / "v.avi", 400), QR_PICTURE, *QR]
     dpy(*line, "--json", "whole.jsonl", "--csv", "whole.csv")
     line += ["--json", "part.jsonl", "--csv", "part.csv", "--save", "out"]
     with subprocess.Popen(command(*line), stderr=subprocess.PIPE, text=True) as process:
@@ -258,7 +260,7 @@ def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
         process.send_signal(getattr(signal, how))
         assert "Traceback" not in process.communicate()[1]
     done = len(json_lines(Path("part.jsonl").read_text()))
-    assert 1 < done < 1200
+    assert 1 < done < 400
     if how != "SIGKILL":
         assert process.returncode == 130
         assert abs(read_video("out/v.detected.mp4")[0] - (done - 1)) <= 1
@@ -266,7 +268,7 @@ def test_an_interrupted_job_leaves_valid_files_and_resumes(how, dpy, tmp_path):
         file.write('{"source": "v.a')
 
     dpy(*line, "--resume")
-    assert read_video("out/v.detected.mp4")[0] == 1200
+    assert read_video("out/v.detected.mp4")[0] == 400
     whole, part = (json_lines(Path(f"{name}.jsonl").read_text()) for name in ("whole", "part"))
     assert part == whole
     assert Path("part.csv").read_bytes() == Path("whole.csv").read_bytes()

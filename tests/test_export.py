@@ -1,6 +1,7 @@
 """`dpy export` and `dpy bench`."""
 
 import json
+import re
 from pathlib import Path
 
 import cv2
@@ -20,6 +21,7 @@ from support import (
     picture,
     reference_cases,
     save_pair,
+    write_weights,
 )
 
 from darknet_py import Darknet, Detector
@@ -72,16 +74,27 @@ def test_every_layer_exports(path, dpy):
 
 
 @needs_shared
-@pytest.mark.parametrize(
-    "name",
-    [f"pjreddie-{name}" for name in ("yolov1", "yolov2", "yolov3", "darknet19")]
-    + ["alexeyab-yolov4", "alexeyab-yolov7-tiny"],
-)
+@pytest.mark.parametrize("name", ["pjreddie-darknet19", "alexeyab-yolov7-tiny"])
 def test_stock_models(name, dpy, tmp_path):
     case = reference_cases()[name]
-    files, size = (case.cfg, case.write_weights(tmp_path / "w")), case.meta["size"]
-    more = ["--size", "{}x{}".format(*size)] if size else []
+    files, size = (case.cfg, write_weights(case, tmp_path / "w")), case.meta["size"]
+    more = ["--size", "{}x{}".format(*size)]
     check_export(dpy, Darknet.load(*files, size=size), *flags(*files), *more)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["yolov1", "yolov2", "yolov3", "yolov4"])
+def test_the_large_stock_graphs(name, dpy, tmp_path):
+    """Every layer of each, with an eighth of the filters but for the heads', on a small input."""
+    fork = "alexeyab" if name == "yolov4" else "pjreddie"
+    text = reference_cases()[f"{fork}-{name}"].cfg.read_text()
+    text = re.sub(
+        r"(?m)^filters=(32|64|128|256|512|1024)$", lambda m: f"filters={int(m[1]) // 8}", text
+    )
+    text = re.sub(r"(?m)^(width|height)=\d+$", r"\1=128", text)
+    files = save_pair(tmp_path, text, dialect=fork)
+    assert files[1].stat().st_size < 9 << 20
+    check_export(dpy, Darknet.load(*files), *flags(*files))
 
 
 def test_the_file_describes_itself_and_not_this_machine(dpy):

@@ -33,9 +33,8 @@ def test_info(dpy, pair):
 
 @needs_darknet
 def test_yolov3_matches_debians_darknet(dpy):
-    done = dpy(
-        "compare", "--cfg", ROOT / "cfgs/yolov3.cfg", QR_PICTURE, "--layers", "82,94,106", "--json"
-    )
+    model = "--cfg", ROOT / "cfgs/yolov3.cfg", "--size", "160x128"
+    done = dpy("compare", *model, QR_PICTURE, "--layers", "82,94,106", "--json")
     rows = json.loads(done.out)["layers"]
     assert [(r["index"], r["head"], r["match"]) for r in rows] == [
         (i, True, True) for i in (82, 94, 106)

@@ -5,7 +5,15 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import ROOT, SHARED, needs_shared, reference_cases, shared_pair
+from support import (
+    ROOT,
+    SHARED,
+    needs_shared,
+    reference_cases,
+    same_bytes,
+    shared_pair,
+    write_weights,
+)
 
 from darknet_py import Classifier, Darknet, Detector
 from darknet_py.engines.choose import open_engine
@@ -39,7 +47,7 @@ def test_every_recording_is_here():
 @torch.no_grad()
 def test_layers_boxes_and_saved_bytes(name, tmp_path):
     case = CASES[name]
-    weights = case.write_weights(tmp_path / "w.weights")
+    weights = write_weights(case, tmp_path / "w.weights")
     net = Darknet.load(case.cfg, weights, case.meta["dialect"], case.meta["size"])
     inputs = [torch.from_numpy(x) for x in case.inputs()]
     outputs = [net.layer_outputs(x) for x in inputs][-1]
@@ -57,7 +65,7 @@ def test_layers_boxes_and_saved_bytes(name, tmp_path):
             np.testing.assert_allclose(best, [row[5] for row in expected], 1e-4, 1e-4)
 
     net.save(tmp_path / "again.weights")
-    assert (tmp_path / "again.weights").read_bytes() == weights.read_bytes()
+    assert same_bytes(tmp_path / "again.weights", weights)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +84,7 @@ def test_stock_cfgs_that_darknet_cannot_run(name):
 )
 def test_openvino_equals_torch(name, tmp_path, home):
     case = CASES[name]
-    weights = Source.of(case.write_weights(tmp_path / "w.weights"))
+    weights = Source.of(write_weights(case, tmp_path / "w.weights"))
     results = []
     for engine in ("openvino", "torch"):
         options = Options(case.meta["dialect"], size=case.meta["size"], engine=engine, device="cpu")

@@ -67,6 +67,12 @@ def squares(in_scratch_folder, tmp_path):
     Path("t.cfg").write_text(cfg_text(*BODY, *HEAD, net=NET))
 
 
+@pytest.fixture
+def no_chart(monkeypatch):
+    """Drawing it takes longer than these short runs train."""
+    monkeypatch.setattr(runs.Run, "draw", lambda self, history: None)
+
+
 def final(folder="backup"):
     return Path(folder, "t_final.weights").read_bytes()
 
@@ -109,6 +115,7 @@ def interrupt_at(monkeypatch, number, action):
 
 
 @pytest.mark.parametrize("more", [[], ["--resume"], ["backup/t_last.weights", "--resume"]])
+@pytest.mark.usefixtures("no_chart")
 def test_an_interrupted_run_resumes_to_the_same_weights(more, dpy, monkeypatch):
     dpy(*TRAIN, "-o", "whole")
     with monkeypatch.context() as patch:
@@ -118,6 +125,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(more, dpy, monkeypatch):
     assert final() == final("whole")
 
 
+@pytest.mark.usefixtures("no_chart")
 def test_an_interrupted_run_is_safe_from_other_jobs(dpy, monkeypatch):
     with monkeypatch.context() as patch:
         interrupt_at(patch, 7, lambda net: signal.raise_signal(signal.SIGINT))
@@ -150,6 +158,7 @@ def put_other_weights(path, iteration):
 @pytest.mark.parametrize(
     ("before", "after"), [(["detector"], []), ([], ["--resume"])], ids=["darknet", "resume"]
 )
+@pytest.mark.usefixtures("no_chart")
 def test_a_state_never_overrides_named_weights(before, after, name, iteration, dpy, monkeypatch):
     interrupted(dpy, monkeypatch, *before, *TRAIN)
     named = put_other_weights(name, iteration)
@@ -161,6 +170,7 @@ def test_a_state_never_overrides_named_weights(before, after, name, iteration, d
     assert final("first/run2") == final()
 
 
+@pytest.mark.usefixtures("no_chart")
 def test_naming_the_last_checkpoint_resumes_in_place_or_without_its_damaged_state(dpy, monkeypatch):
     line = ["detector", *TRAIN]
     Path("t.cfg").write_text(cfg_text(*BODY, HEAD[0], f"{HEAD[1]} random=1", net=NET))
@@ -175,6 +185,7 @@ def test_naming_the_last_checkpoint_resumes_in_place_or_without_its_damaged_stat
     assert final() == final("whole")
 
 
+@pytest.mark.usefixtures("no_chart")
 def test_resume_takes_the_weights_that_the_run_began_with(dpy, monkeypatch):
     put_other_weights("base.weights", 0)
     interrupted(dpy, monkeypatch, *TRAIN, "base.weights")
@@ -182,6 +193,7 @@ def test_resume_takes_the_weights_that_the_run_began_with(dpy, monkeypatch):
     assert "resuming at iteration 8" in dpy(*TRAIN, "base.weights", "--resume").err and final()
 
 
+@pytest.mark.usefixtures("no_chart")
 def test_a_resumed_run_keeps_clear_of_newer_weights(dpy, monkeypatch):
     dpy(*TRAIN, "-o", "whole")
     interrupted(dpy, monkeypatch, *TRAIN)
@@ -262,6 +274,7 @@ def test_no_message_ends_training_on_a_dead_pipe(dpy, monkeypatch):
 
 
 @pytest.mark.parametrize("line", [["detector", *TRAIN, "-map"], [*TRAIN, "--map-every", 20]])
+@pytest.mark.usefixtures("no_chart")
 def test_map_without_valid_pictures_scores_the_training_list(line, dpy):
     with_valid = re.findall("mAP@.*", dpy(*line).err)
     Path("set/s.data").write_text("train=all.list")
@@ -271,6 +284,7 @@ def test_map_without_valid_pictures_scores_the_training_list(line, dpy):
 
 
 @pytest.mark.parametrize("backup", ["", "/new"])
+@pytest.mark.usefixtures("no_chart")
 def test_an_escaped_space_is_a_space(backup, dpy):
     Path("set").rename("My Drive")
     Path("My Drive/all.list").write_text("".join(f"My\\ Drive/{n}.png\n" for n in range(24)))
@@ -279,6 +293,7 @@ def test_an_escaped_space_is_a_space(backup, dpy):
     assert final(f"My Drive{backup}") and not Path("My").exists()
 
 
+@pytest.mark.usefixtures("no_chart")
 def test_boxes_are_clipped_or_skipped_with_a_count(dpy):
     Path("set/1.txt").write_text("0 .5 .5 1 .25\n0 .0625 .875 .125 .25")
     dpy(*TRAIN, "-o", "tidy")
@@ -316,6 +331,7 @@ ORPHAN = "yolo anchors=2,2,12,12 num=2 mask=1 classes=1"
     ],
     ids=["mask", "iou_thresh", "two heads", "max", "cell"],
 )
+@pytest.mark.usefixtures("no_chart")
 def test_the_boxes_that_a_cfg_cannot_learn_are_counted(head, said, dpy):
     Path("set/1.txt").write_text("0 .2 .2 .05 .05\n0 .5 .5 .13 .13\n0 .7 .7 .01 .06")
     Path("t.cfg").write_text(cfg_text(*BODY, *head, net=NET))
@@ -325,6 +341,7 @@ def test_the_boxes_that_a_cfg_cannot_learn_are_counted(head, said, dpy):
 
 
 @pytest.mark.parametrize("key", ["dont_update", "stopbackward"])
+@pytest.mark.usefixtures("no_chart")
 def test_a_layer_is_held_through_the_iteration_named(key, dpy, monkeypatch):
     Path("t.cfg").write_text(cfg_text(f"{BODY[0]} {key}=3", *BODY[1:], *HEAD, net=NET))
     before = []
@@ -396,6 +413,7 @@ def test_base_weights_keep_all_but_their_heads_and_frozen_layers_stay(dpy, tmp_p
     assert unchanged == [True, True, False]
 
 
+@pytest.mark.usefixtures("no_chart")
 def test_darknets_form_counts_on_from_seen(dpy):
     line = ["detector", *TRAIN]
     dpy(*line, "-map", "-dont_show")
