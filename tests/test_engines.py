@@ -111,11 +111,21 @@ def test_an_unwritable_home_only_costs_time(pair, home):
 
 
 def test_the_least_recently_used_entries_go_first(home, monkeypatch):
-    monkeypatch.setenv("DPY_CACHE_MB", "2")
-    for size in (64, 96, 64, 128):
-        Detector(QR_CFG, QR_WEIGHTS, size=size)
-    assert sum(path.stat().st_size for path in entries(home)) <= 2 << 20
-    assert 128 in [cache._read(path).facts["width"] for path in entries(home)]
+    def use(size):
+        """Gives the entries that this adds."""
+        before = set(entries(home))
+        for path in before:  # a minute passes, which even a coarse clock notices
+            os.utime(path, (path.stat().st_mtime - 60,) * 2)
+        Detector(QR_CFG, QR_WEIGHTS, size=size, device="cpu")
+        return set(entries(home)) - before
+
+    (oldest,), (idle,) = use(64), use(96)
+    assert not use(64)
+    monkeypatch.setenv("DPY_CACHE_MB", "3")
+    assert idle.stat().st_size > 1 << 20  # so three do not fit
+    (newest,) = use(128)
+    assert set(entries(home)) == {oldest, newest}
+    assert sum(path.stat().st_size for path in entries(home)) <= 3 << 20
 
 
 def test_warnings_come_back_from_the_cache(pair, home):
@@ -129,7 +139,8 @@ def test_two_processes_may_compile_at_once(pair, home):
     line = command("detect", QR_PICTURE, *flags(*pair), "--json")
     first, second = [subprocess.Popen(line, stdout=subprocess.PIPE) for _ in range(2)]
     assert first.communicate()[0] == second.communicate()[0] != b""
-    assert run(*line[3:]).returncode == 0
+    assert first.returncode == second.returncode == 0
+    run(*line[3:])
     assert len(list((home / "cache").iterdir())) == 1
 
 
@@ -174,8 +185,14 @@ def test_a_lower_precision_finds_the_same_codes_or_is_refused(engine, precision,
     calibrate = ["--calibrate", QR_PICTURE] if precision == "int8" else []
     options = ["--engine", engine, "--precision", precision, *calibrate]
     if precision.upper() not in CAPABILITIES:
-        dpy("detect", QR_PICTURE, *QR, "--device", "cpu", *options).refused(
-            f"no {precision} instructions"
+        dpy.refuses(
+            "detect",
+            QR_PICTURE,
+            *QR,
+            "--device",
+            "cpu",
+            *options,
+            says=f"no {precision} instructions",
         )
         return
     if calibrate:

@@ -5,7 +5,15 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import ROOT, SHARED, needs_shared, reference_cases, shared_pair
+from support import (
+    ROOT,
+    SHARED,
+    needs_shared,
+    reference_cases,
+    same_bytes,
+    shared_pair,
+    write_weights,
+)
 
 from darknet_py import Classifier, Darknet, Detector
 from darknet_py.engines.choose import open_engine
@@ -16,8 +24,9 @@ from darknet_py.parity.measure import SCORE_SCALE, worst_error
 from darknet_py.parity.seeded import seeded_input
 
 pytestmark = [needs_shared, pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")]
+ABSENT = ["absent"]  # pytest would skip a test with no cases, even in CI
 CASES = reference_cases()
-MODELS = sorted(path.name for path in (SHARED / "models").glob("*"))
+MODELS = sorted(path.name for path in (SHARED / "models").glob("*")) or ABSENT
 FAMILIES = """
     pjreddie-yolov1-tiny pjreddie-yolov2 pjreddie-yolov3 pjreddie-yolov3-spp alexeyab-yolov4
     alexeyab-yolov4-csp alexeyab-yolov7-tiny alexeyab-yolo9000 alexeyab-Gaussian_yolov3_BDD
@@ -34,11 +43,11 @@ def test_every_recording_is_here():
     assert len(CASES) == 154
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CASES or ABSENT)
 @torch.no_grad()
 def test_layers_boxes_and_saved_bytes(name, tmp_path):
     case = CASES[name]
-    weights = case.write_weights(tmp_path / "w.weights")
+    weights = write_weights(case, tmp_path / "w.weights")
     net = Darknet.load(case.cfg, weights, case.meta["dialect"], case.meta["size"])
     inputs = [torch.from_numpy(x) for x in case.inputs()]
     outputs = [net.layer_outputs(x) for x in inputs][-1]
@@ -56,7 +65,7 @@ def test_layers_boxes_and_saved_bytes(name, tmp_path):
             np.testing.assert_allclose(best, [row[5] for row in expected], 1e-4, 1e-4)
 
     net.save(tmp_path / "again.weights")
-    assert (tmp_path / "again.weights").read_bytes() == weights.read_bytes()
+    assert same_bytes(tmp_path / "again.weights", weights)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +84,7 @@ def test_stock_cfgs_that_darknet_cannot_run(name):
 )
 def test_openvino_equals_torch(name, tmp_path, home):
     case = CASES[name]
-    weights = Source.of(case.write_weights(tmp_path / "w.weights"))
+    weights = Source.of(write_weights(case, tmp_path / "w.weights"))
     results = []
     for engine in ("openvino", "torch"):
         options = Options(case.meta["dialect"], size=case.meta["size"], engine=engine, device="cpu")
