@@ -12,6 +12,7 @@ from darknet_py import Detector
 from darknet_py.cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, where spinning threads fight
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from darknet_py import Darknet
-from darknet_py.files import bundled
-from darknet_py.parity.seeded import make_lively
+from darknet_py.common.files import bundled
+from darknet_py.network.seeded import make_lively
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from support import CLASSIFIER, QR_CFG, QR_PICTURE, QR_WEIGHTS, ROOT, save_pair, write_video
 
-from darknet_py import limits, zoo
+from darknet_py import zoo
+from darknet_py.common import limits
 from darknet_py.training import template
 from tools import make_layer_docs, make_qr_scenes
 

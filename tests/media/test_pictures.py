@@ -13,7 +13,7 @@ import pytest
 from support import QR, QR_PICTURE, frame_times, json_lines, picture, same
 
 from darknet_py import DarknetError, DarknetWarning
-from darknet_py.inference import pipeline
+from darknet_py.common import pipeline
 from darknet_py.media import pixels
 from darknet_py.media.images import as_image
 
@@ -72,7 +72,8 @@ def test_a_jpeg_may_lack_its_end_marker_and_no_more(progressive):
     for seed in range(8):
         image = PIL.Image.fromarray(picture(160, 120, seed))
         data = Path(saved(image, "a.jpg", progressive=progressive)).read_bytes()
-        np.testing.assert_array_equal(as_image(data[:-2]), as_image(data))
+        for cut in (1, 2):
+            np.testing.assert_array_equal(as_image(data[:-cut]), as_image(data))
         for share in (0.5, 0.8, 0.97):
             with pytest.raises(DarknetError, match="cut short"):
                 as_image(data[: int(len(data) * share)])
@@ -91,7 +92,11 @@ def test_a_truncated_picture_is_a_failed_item(suffix, dpy):
 @pytest.mark.parametrize("grey", [False, True])
 def test_16_bit_data_that_shows_as_black_is_named(grey):
     values = (picture()[:, :, 0] if grey else picture()).astype(np.uint16)
-    for given in (values, *(cv2.imencode(s, values * 16)[1].tobytes() for s in (".png", ".tif"))):
+    for given in (
+        values,
+        cv2.imencode(".pgm" if grey else ".ppm", values)[1].tobytes(),
+        *(cv2.imencode(s, values * 16)[1].tobytes() for s in (".png", ".tif")),
+    ):
         with pytest.raises(DarknetError, match="16-bit .* black"):
             as_image(given)
     assert as_image(cv2.imencode(".png", values * 257)[1].tobytes()).max() == values.max()

@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from darknet_py.inference.device import pick_device
 from packaging.requirements import Requirement
 from support import (
     CASES,
@@ -34,12 +35,12 @@ from support import (
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from darknet_py import Classifier, Darknet, DarknetError, DarknetWarning, Detector, dnn, files
-from darknet_py.cores import usable_cores
+from darknet_py import Classifier, Darknet, DarknetError, DarknetWarning, Detector, dnn
+from darknet_py.common import files
+from darknet_py.common.cores import usable_cores
 from darknet_py.engines.base import LanePool
-from darknet_py.engines.choose import pick_device
-from darknet_py.engines.torch_engine import DeviceLane, TorchEngine, open_device
-from darknet_py.options import Options
+from darknet_py.engines.options import Options
+from darknet_py.network.torch_engine import DeviceLane, TorchEngine, open_device
 
 both_engines = pytest.mark.parametrize("engine", ["openvino", "torch"])
 RECURRENT = cfg_text(
@@ -184,7 +185,7 @@ def test_a_folder_that_others_can_write_is_no_home(homeless):
 @pytest.fixture
 def container(tmp_path, monkeypatch):
     """A machine of 64 cores, with the cgroup files that the returned function is given."""
-    from darknet_py import cores
+    from darknet_py.common import cores
 
     def make(membership, contents):
         for name, text in (contents | {"membership": membership}).items():
@@ -311,4 +312,4 @@ def test_no_float64_reaches_the_device(path, monkeypatch):
     with NoDoubles(), TorchEngine(net, Options(batch=1), "meta").pool(False).lane() as lane:
         if net.input_shape.c in (1, 3):
             lane.fill([picture()], "letterbox")
-        assert all(output.dtype == torch.float32 for output in lane.run(1))
+        assert all(output.dtype == torch.float32 for output in lane.run(1).values())

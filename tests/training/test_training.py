@@ -33,7 +33,7 @@ from support import (
 from darknet_py import Darknet
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.formats.cfg import Config
-from darknet_py.summary import summarize
+from darknet_py.network.summary import summarize
 from darknet_py.training import runs, step, trainer
 from darknet_py.training.batches import Batches
 from darknet_py.training.group import joined
@@ -70,7 +70,7 @@ def squares(in_scratch_folder, tmp_path):
 @pytest.fixture
 def no_chart(monkeypatch):
     """Drawing it takes longer than these short runs train."""
-    monkeypatch.setattr(runs.Run, "draw", lambda self, history: None)
+    monkeypatch.setattr(runs.RunFiles, "draw", lambda self, history: None)
 
 
 def final(folder="backup"):
@@ -223,7 +223,7 @@ def test_a_jobs_fingerprint_is_that_of_the_first_release(dpy, monkeypatch):
 def test_a_resumed_run_draws_the_same_chart(points, old, dpy, monkeypatch):
     drawn = []
     monkeypatch.setattr(trainer, "CHART_POINTS", points)
-    monkeypatch.setattr(runs.Run, "draw", lambda self, history: drawn.append(history.losses))
+    monkeypatch.setattr(runs.RunFiles, "draw", lambda self, history: drawn.append(history.losses))
     dpy(*TRAIN, "-o", "whole")
     interrupted(dpy, monkeypatch, *TRAIN)
     if old:
@@ -525,9 +525,9 @@ def test_two_processes_end_with_the_weights_of_one(dpy):
     body = f"{BODY[0]} dont_update=5", *BODY[1:]
     Path("t.cfg").write_text(cfg_text(*body, *HEAD, net=NET.replace("=20", "=12")))
     Path("each.py").write_text(
-        "import os; from darknet_py.training.trainer import Options, Plan, train\n"
-        "net = train(Plan('set/s.data', 't.cfg', options=Options(device='cpu')))\n"
-        "net.save('rank' + os.environ['RANK'])\n"
+        "import os, darknet_py; from darknet_py.training.step import Stepper\n"
+        "Stepper.close = lambda self: self.net.save('rank' + os.environ['RANK'])\n"
+        "darknet_py.train('set/s.data', 't.cfg', device='cpu')\n"
     )
     torchrun("each.py")
     assert Path("rank0").read_bytes() == Path("rank1").read_bytes() == final()

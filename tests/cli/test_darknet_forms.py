@@ -22,7 +22,7 @@ from support import (
 )
 
 from darknet_py import Classifier, Darknet, Detections
-from darknet_py.outputs import darknet_style
+from darknet_py.jobs import darknet_style
 
 QR_FILES = ["qr.data", QR_CFG, QR_WEIGHTS]
 

@@ -17,7 +17,7 @@ import pytest
 from support import QR_CFG, QR_PICTURE, QR_WEIGHTS, ROOT, SHARED, needs_linux, needs_shared, python
 
 from darknet_py import DarknetError, zoo
-from darknet_py.downloads import Remote
+from darknet_py.zoo.downloads import Remote
 
 DATA = QR_WEIGHTS.read_bytes()
 REMOTE = Remote("qr.weights", hashlib.sha256(DATA).hexdigest(), ())
@@ -193,7 +193,7 @@ class Stalling(Unreliable):
 
 def test_a_later_download_clears_a_killed_one(serve, home):
     stalled = replace(REMOTE, mirrors=(serve(Stalling).url,))
-    code = f"from darknet_py.downloads import Remote; {stalled!r}.fetch()"
+    code = f"from darknet_py.zoo.downloads import Remote; {stalled!r}.fetch()"
     with subprocess.Popen([sys.executable, "-c", code]) as process:
         while process.poll() is None and not list(home.glob("models/*.partial*")):
             time.sleep(0.02)

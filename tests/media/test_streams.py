@@ -23,7 +23,8 @@ from support import (
 )
 
 from darknet_py import DarknetError
-from darknet_py.redaction import redact, scrub
+from darknet_py.common.redaction import redact, scrub
+from darknet_py.media.sources import Sources
 
 
 class Camera(BaseHTTPRequestHandler):
@@ -181,6 +182,32 @@ def test_a_recording_behind_an_address_saves_whole_and_resumes(name, has_length,
     dpy(*line, "--resume")
     (saved,) = Path("out").iterdir()
     assert Path("j").read_text() == whole and read_video(saved)[0] == 40
+
+
+def test_resuming_never_takes_one_address_for_another(serve, tmp_path, dpy):
+    url = serve(write_picture(tmp_path / "www/a.png").parent).url + "/a.png?id="
+    dpy("detect", url + "1", *QR, "--json", "j")
+    dpy.refuses("detect", url + "2", *QR, "--json", "j", "--resume", says="cannot tell")
+    dpy("detect", url + "1", url + "2", *QR, "--json", "j", "--resume")
+    assert len(json_lines(Path("j").read_text())) == 2
+
+
+@pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")
+def test_a_stream_in_bursts_is_live_until_it_would_begin_again(serve, qr):
+    noise = np.random.default_rng(0).integers(0, 256, (15, 96, 128, 3), np.uint8)
+    settings = {"rate": 5, "options": {"g": "5", "crf": "1"}, "muxer": {"live": "1"}}
+    data = encode_video("v.mkv", noise, **settings).read_bytes()
+
+    class Paced(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            for start in range(0, len(data), size := len(data) // 3 + 1):
+                self.wfile.write(data[start : start + size])
+                time.sleep(1)
+
+    (series,) = Sources(serve(Paced).url).series()
+    assert {frame.is_live for frame in series.frames} == {True}
 
 
 @needs_linux

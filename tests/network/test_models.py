@@ -29,10 +29,10 @@ from support import (
 )
 
 from darknet_py import Darknet, DarknetError, DarknetWarning, Detector
-from darknet_py.engines.torch_engine import DeviceLane, HostLane
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import read_labels
 from darknet_py.formats.lists import Tree, read_names, read_paths
+from darknet_py.network.torch_engine import DeviceLane, HostLane
 
 X = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 WIDE = cfg_text(

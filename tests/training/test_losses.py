@@ -72,7 +72,7 @@ def test_two_steps_move_the_weights_as_darknet_does(name, tmp_path):
         np.save("x.npy", x[: 4 * steps].reshape(4 * steps, -1))
         np.save("y.npy", darknet_truths(truths[: 4 * steps], net.heads[-1]).reshape(4 * steps, -1))
         python(
-            ROOT / "tests/darknet_step.py",
+            ROOT / "tests/training/darknet_step.py",
             Library.find().path,
             cfg,
             weights,

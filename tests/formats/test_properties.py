@@ -8,22 +8,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from darknet_py.network.loading import outline
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import CASES, cfg_text, conv, lively
 
 from darknet_py import Darknet, DarknetError
-from darknet_py.engines.choose import open_engine
+from darknet_py.common.measure import SCORE_SCALE, worst_error
+from darknet_py.engines.options import Options
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import read_labels
 from darknet_py.formats.lists import Tree, read_names, read_paths
 from darknet_py.formats.source import Source
-from darknet_py.layers.activations import IN_SHORTCUTS
-from darknet_py.loading import outline
-from darknet_py.options import Options
-from darknet_py.parity.measure import SCORE_SCALE, worst_error
-from darknet_py.parity.seeded import seeded_input
+from darknet_py.inference.opening import open_engine
+from darknet_py.network.layers.activations import IN_SHORTCUTS
+from darknet_py.network.seeded import seeded_input
 
 pytestmark = pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")
 ACCEPTED, REFUSED = "accepted", "refused"

@@ -25,8 +25,8 @@ from support import (
 )
 
 from darknet_py import Darknet
-from darknet_py.files import replacing, write_bytes
-from darknet_py.outputs.lines import LineFile
+from darknet_py.common.files import replacing, write_bytes
+from darknet_py.jobs.lines import LineFile
 
 ANNOTATIONS = json.dumps({"images": [], "annotations": [], "categories": []}).encode()
 DARKNET = f"d.data {QR_CFG} {QR_WEIGHTS}"
@@ -122,6 +122,9 @@ def test_repeating_an_interrupted_job_continues_it(job, interrupted, dpy, pair, 
     interrupted(*line, "part")
     dpy(*line, "whole")
     Path("in/0.png").write_text("it is done, so it is not read again")
+    os.utime("in/0.png", (0, 2e9))
+    dpy.refuses(*line, "part", says="has changed")
+    os.utime("in/0.png", (0, 0))
     done = dpy(*line, "part")
     assert "resuming after 5" in done.err
     assert Path("part").read_bytes() == Path("whole").read_bytes()
@@ -144,10 +147,17 @@ def test_a_job_continues_only_as_it_was(interrupted, dpy, pair, tmp_path):
     dpy.refuses(*line, "--resume", "--nms", 0.1, says="--nms")
 
 
+def test_relative_sources_continue_only_from_their_folder(interrupted, dpy, monkeypatch):
+    interrupted("detect", "in", *QR, "--json", "j")
+    monkeypatch.chdir("in")
+    dpy.refuses("detect", ".", *QR, "--json", "../j", says="working folder")
+
+
 def test_adding_sources_replaces_no_finished_output(dpy, tmp_path):
     first, second = (write_picture(tmp_path / f"{n}/x.png", picture(seed=n)) for n in (1, 2))
-    dpy("detect", first, *QR, "--json", "j", "--save", "out")
-    dpy("detect", second, *QR, "--json", "j", "--save", "out", "--resume")
+    for source in (first, second):
+        dpy("detect", source, *QR, "--json", "j", "--save", "out", "--labels", "l", "--resume")
+    assert sorted(os.listdir("l")) == ["x.txt", "x~2.txt"]
     assert len({path.read_bytes() for path in Path("out").iterdir()}) == 2
 
 
@@ -182,6 +192,18 @@ def test_our_copies_are_no_input_unless_they_are_all_there_is(data, dpy, monkeyp
     monkeypatch.chdir("d")
     dpy("detect", ".", "../v.avi", *QR, "--save", "a", "--crops", "b")
     dpy("detect", QR_CFG, QR_WEIGHTS, "1.jpg")
+    dpy(
+        "detector",
+        "demo",
+        "../d.data",
+        QR_CFG,
+        QR_WEIGHTS,
+        "../v.avi",
+        "-prefix",
+        "f",
+        "-out_filename",
+        "o.mp4",
+    )
     assert len(json_lines(dpy("detect", ".", *QR, "--json").out)) == 1
     assert json.loads(dpy("eval", ".", *QR, "--json").out)["images"] == 1
     crops = json_lines(dpy("detect", "b", *QR, "--json").out)

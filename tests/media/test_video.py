@@ -36,6 +36,8 @@ IMAGES = [picture(seed=seed) for seed in range(12)]
         ("v.jpg", "avi", "mpeg4"),
         ("raw", "h264", "libx264"),
         ("camera", "mjpeg", "mjpeg"),
+        ("camera.jpg", "mjpeg", "mjpeg"),
+        ("v.json", "mp4", "libx264"),
         ("parts", "mpjpeg", "mjpeg"),
     ],
 )

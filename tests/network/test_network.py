@@ -8,7 +8,7 @@ import torch
 from support import BN, DETECTOR, ROOT, cfg_text, conv, lively, save_pair
 
 from darknet_py import Darknet, DarknetError, DarknetWarning, zoo
-from darknet_py.summary import summarize
+from darknet_py.network.summary import summarize
 from tools import make_cfgs
 
 

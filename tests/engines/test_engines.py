@@ -9,9 +9,6 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from darknet_py.engines.graph import Graph
-from darknet_py.engines.torch_engine import DeviceLane, true_float32
-from darknet_py.parity.measure import agree, worst_error
 from support import (
     BN,
     DETECTOR,
@@ -32,9 +29,13 @@ from support import (
 )
 
 from darknet_py import DarknetError, DarknetWarning, Detector
-from darknet_py.engines import cache, convert, winograd
+from darknet_py.common.measure import agree, worst_error
+from darknet_py.conversion import openvino_target as convert
+from darknet_py.engines import cache, winograd
 from darknet_py.engines.base import LanePool
 from darknet_py.engines.runtime import core, settings
+from darknet_py.network.graph import Graph
+from darknet_py.network.torch_engine import DeviceLane, true_float32
 
 CAPABILITIES = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 

@@ -30,7 +30,7 @@ from support import (
 
 from darknet_py.cli import COMMANDS
 from darknet_py.formats.labels import read_labels
-from darknet_py.outputs import screen
+from darknet_py.jobs import screen
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from support import QR, QR_PICTURE, SHARED, needs_shared, shared_pair, write_picture
 
-from darknet_py import Detections, Detector
+from darknet_py import Detections, Detector, evaluate
+from darknet_py.common.files import bundled
 from darknet_py.engines.runtime import core
 from darknet_py.evaluation.coco import Numbering
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.evaluation.report import Definition
-from darknet_py.evaluation.scoring import evaluate_images, match, summarize
-from darknet_py.files import bundled
+from darknet_py.evaluation.scoring import match, summarize
 from darknet_py.media.sources import image_files
 from tools.make_qr_scenes import write_scenes
 
@@ -48,7 +48,7 @@ def test_what_a_lower_precision_costs(precision, loss):
     detector = Detector(
         *shared_pair("yolov4-tiny"), precision=precision, calibrate=calibrate, device="cpu"
     )
-    assert 100 * evaluate_images(detector, images, Definition()).map >= 44.24 - loss
+    assert 100 * evaluate(SHARED / "datasets/coco-val128/coco.data", detector).map >= 44.24 - loss
 
 
 @needs_shared

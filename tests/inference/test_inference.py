@@ -25,9 +25,10 @@ from support import (
 )
 
 from darknet_py import Classifier, DarknetError, Detector
-from darknet_py.inference import resize
-from darknet_py.inference.nms import exponent, suppress
-from darknet_py.inference.pipeline import ordered_map
+from darknet_py.common.boxes import exponent
+from darknet_py.common.pipeline import ordered_map
+from darknet_py.inference.nms import suppress
+from darknet_py.media import resize
 
 F = np.float32
 

@@ -28,7 +28,7 @@ from support import (
 )
 
 from darknet_py import Darknet, Detector
-from darknet_py.files import replacing
+from darknet_py.common.files import replacing
 
 pytestmark = needs_linux
 

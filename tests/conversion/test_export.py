@@ -25,10 +25,10 @@ from support import (
 )
 
 from darknet_py import Darknet, Detector
-from darknet_py.engines import onnx_export
+from darknet_py.common.measure import SCORE_SCALE, worst_error
+from darknet_py.conversion import onnx_target as onnx_export
 from darknet_py.media.opencv import IS_OPENCV_5
-from darknet_py.parity.measure import SCORE_SCALE, worst_error
-from darknet_py.parity.seeded import seeded_input
+from darknet_py.network.seeded import seeded_input
 
 
 def in_onnx_runtime(x):
@@ -132,9 +132,9 @@ def test_with_nms_gives_the_detectors_boxes(kind, dpy, tmp_path):
 
 
 def test_an_export_that_does_not_match_is_not_written(dpy, pair, monkeypatch):
-    run = onnx_export._run
-    monkeypatch.setattr(onnx_export, "_run", lambda model, x: run(model, x / 2))
-    dpy.refuses("export", *flags(*pair), "-o", "m.onnx", says="does not match")
+    run = onnx_export.Onnx.run
+    monkeypatch.setattr(onnx_export.Onnx, "run", lambda *given: run(*given[:3], given[3] / 2))
+    dpy.refuses("export", *flags(*pair), "-o", "m.onnx", says="differ from the module")
     assert not Path("m.onnx").exists()
 
 

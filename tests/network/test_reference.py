@@ -16,12 +16,12 @@ from support import (
 )
 
 from darknet_py import Classifier, Darknet, Detector
-from darknet_py.engines.choose import open_engine
+from darknet_py.common.measure import SCORE_SCALE, worst_error
+from darknet_py.engines.options import Options
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
-from darknet_py.options import Options
-from darknet_py.parity.measure import SCORE_SCALE, worst_error
-from darknet_py.parity.seeded import seeded_input
+from darknet_py.inference.opening import open_engine
+from darknet_py.network.seeded import seeded_input
 
 pytestmark = [needs_shared, pytest.mark.filterwarnings("ignore::darknet_py.DarknetWarning")]
 ABSENT = ["absent"]  # pytest would skip a test with no cases, even in CI

@@ -6,13 +6,13 @@ import torch
 from support import BN, CASES, cfg_text, conv, lively
 
 from darknet_py import Darknet
-from darknet_py.engines.choose import open_engine
+from darknet_py.common.measure import SCORE_SCALE, worst_error
+from darknet_py.engines.options import Options
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
-from darknet_py.layers import REGISTRY
-from darknet_py.layers.activations import IN_CONVOLUTIONS
-from darknet_py.options import Options
-from darknet_py.parity.measure import SCORE_SCALE, worst_error
+from darknet_py.inference.opening import open_engine
+from darknet_py.network.layers import REGISTRY
+from darknet_py.network.layers.activations import IN_CONVOLUTIONS
 
 RECORDED = sorted(CASES.glob("*.cfg"))
 BY_FORMULA = {"deconvolutional", "contrastive"}
