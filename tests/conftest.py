@@ -10,6 +10,8 @@ from support import QR_CFG, QR_WEIGHTS, SHARED, save_pair
 
 from darknet_py import Detector
 from darknet_py.cli import main
+from darknet_py.network.layers import REGISTRY
+from darknet_py.network.layers.activations import OWN
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # tests run side by side, where spinning threads fight
@@ -48,6 +50,15 @@ def in_scratch_folder(tmp_path, monkeypatch):
     for path in tmp_path.rglob("*"):  # some models are a gigabyte
         if path.is_file() and path.stat().st_size > 1 << 24:
             path.unlink()
+
+
+@pytest.fixture(autouse=True)
+def only_darknets_own_layers():
+    before = dict(REGISTRY)
+    yield
+    for kind in REGISTRY.keys() - before:
+        del REGISTRY[kind]
+    OWN.clear()
 
 
 @pytest.fixture

@@ -135,7 +135,7 @@ def test_a_cuda_driver_alone_does_not_cost_the_import_of_torch(qr):
     script = (
         "import ctypes, sys, darknet_py, numpy\n"
         "real = ctypes.CDLL\n"
-        "ctypes.CDLL = lambda name, *a, **k: real(None if 'libcuda' in str(name) else name, *a, **k)\n"
+        "ctypes.CDLL = lambda n, *a, **k: real(None if 'libcuda' in str(n) else n, *a, **k)\n"
         "darknet_py.Detector('qr'); print('torch' in sys.modules)"
     )
     if not torch.cuda.is_available():

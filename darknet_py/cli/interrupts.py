@@ -6,7 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 
 from darknet_py.cli.console import Expendable, on_stop
 from darknet_py.cli.process import keep_freed_memory, show_progress
@@ -43,6 +43,11 @@ def run_training(work: Callable[[], object]) -> int:
     if not leads:
         warnings.simplefilter("ignore", DarknetWarning)
     keep_freed_memory()
-    with ExitStack() as stack, watched(listen, stop), redirect_stdout(Expendable(sys.stdout)):
+    with (
+        ExitStack() as stack,
+        watched(listen, stop),
+        redirect_stdout(Expendable(sys.stdout)),
+        redirect_stderr(Expendable(sys.stderr)),
+    ):
         work()
     return 130 if stop.is_set() else 0

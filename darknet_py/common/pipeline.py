@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -74,12 +75,14 @@ def ordered_map(
             for item in items:
                 if not room.enter(cost := size(item)):
                     break
-                pending.put((pool.submit(function, item), cost))
+                pending.put((pool.submit(copy_context().run, function, item), cost))
             pending.put(None)
         except BaseException as error:
             pending.put(error)
 
-    feeder = threading.Thread(target=feed, name="dpy-source", daemon=True)
+    feeder = threading.Thread(
+        target=copy_context().run, args=[feed], name="dpy-source", daemon=True
+    )
     feeder.start()
     try:
         while (outcome := pending.get()) is not None:

@@ -33,7 +33,7 @@ _stop: ContextVar[Callable[[], bool]] = ContextVar("stop")
 
 @contextmanager
 def watched(progress: Listener, stop: Stop = None) -> Iterator[None]:
-    """Work in this block, on this thread, reports here. What is None stays as it was."""
+    """Work in this block, reports here. What is None stays as it was."""
     tokens: list[Any] = []
     if progress is not None:
         tokens.append(_listener.set(Bars() if progress is True else progress or (lambda _: None)))
@@ -79,9 +79,12 @@ class Task:
         self._listener(self.state._replace(finished=True))
 
 
+_shown: set[str] = set()  # the tasks whose bars are on the screen
+
+
 def write(text: str, stream: Any) -> None:
-    if tqdm := sys.modules.get("tqdm"):  # a bar may be in the way
-        tqdm.tqdm.write(text, stream)
+    if _shown:
+        sys.modules["tqdm"].tqdm.write(text, stream)
     else:
         stream.write(text + "\n")
     stream.flush()
@@ -98,8 +101,10 @@ class Bars:
             write(printable(step.message), sys.stderr)
         elif (bar := self._bars.get(step.task)) is not None:
             bar.set_postfix_str(step.message, refresh=False)
-            bar.update(step.done - bar.n)
+            if bar.update(step.done - bar.n):
+                _shown.add(step.task)
             if step.finished:
+                _shown.discard(step.task)
                 self._bars.pop(step.task).close()
         elif step.total != 1:  # one picture need not wait for tqdm to load
             from tqdm import tqdm

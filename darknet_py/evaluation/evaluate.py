@@ -13,6 +13,7 @@ from darknet_py.evaluation import coco as coco_format
 from darknet_py.evaluation.dataset import Data
 from darknet_py.evaluation.report import Definition, Report
 from darknet_py.evaluation.scoring import detect_all, score
+from darknet_py.formats.dialect import in_command
 from darknet_py.formats.names import Names
 from darknet_py.formats.source import FileLike
 from darknet_py.inference.detector import Detector, Request
@@ -49,6 +50,7 @@ def evaluate(
     with watched(progress, stop):
         images = data.images("valid")
         if not isinstance(detector, Detector):
+            options["dialect"] = in_command(options.get("dialect", "auto"), "map")
             detector = Detector(detector, weights, names or data.names, **options)
         elif weights or names or options:
             raise UsageError("a Detector has its own weights, names and options; give none with it")

@@ -193,7 +193,7 @@ def named(name: str) -> Dialect:
     return DIALECTS[name]
 
 
-def in_command(name: str, command: str) -> str | Dialect:
+def in_command(name: str | Dialect, command: str) -> str | Dialect:
     """The dialect as one of Darknet's own commands runs it."""
     return HANK_AI_COMMANDS.get(command, name) if name == HANK_AI.name else name
 

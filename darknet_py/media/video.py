@@ -88,6 +88,11 @@ class Video:
         self.item, self._opened = item, time.monotonic()
         with _opening(item):
             self._container = container = _open(item)
+            if (item.kind, container.format.name) == ("file", "image2") and container.streams[
+                0
+            ].codec_context.name == "mjpeg":
+                container.close()  # FFmpeg took it for one picture by its suffix alone
+                self._container = container = _open(item, "jpeg_pipe")
         stream = container.streams.best("video")
         if (
             stream is None

@@ -1,6 +1,7 @@
 """Named models: where their files are, and what they must hash to."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -156,9 +157,7 @@ def sort_out(
 
 
 def _is_path(text: str) -> bool:
-    return text not in MODELS and (
-        os.path.isfile(text) or text.lower().endswith(".cfg") or "/" in text
-    )
+    return text not in MODELS and bool(os.path.isfile(text) or re.search(r"/|\.[A-Za-z]+$", text))
 
 
 def resolve_cfg(

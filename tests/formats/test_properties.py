@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from darknet_py.network.loading import outline
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import CASES, cfg_text, conv, lively
@@ -22,6 +21,7 @@ from darknet_py.formats.labels import read_labels
 from darknet_py.formats.lists import Tree, read_names, read_paths
 from darknet_py.formats.source import Source
 from darknet_py.inference.opening import open_engine
+from darknet_py.network.darknet import build_network
 from darknet_py.network.layers.activations import IN_SHORTCUTS
 from darknet_py.network.seeded import seeded_input
 
@@ -65,7 +65,7 @@ def parse_everything(data):
         return file.names(), file.check_classes(1), file.images("valid")
 
     readers = [read_labels, read_names, read_paths, Tree.read, lambda _: data_file()]
-    for reader in [*readers, lambda text: outline(Config.read(text), None, "auto", None)]:
+    for reader in [*readers, lambda text: build_network(Config.read(text), None, "auto", None)]:
         try:
             reader(data)
         except DarknetError as error:
@@ -184,7 +184,7 @@ def test_a_random_graph_saves_unchanged_and_agrees_across_engines(seed):
     while len(sections) < 8:
         section = random_section(rng, len(sections))
         with suppress(DarknetError):
-            outline(
+            build_network(
                 Config.read(cfg_text(*sections, section, net=shape).encode()),
                 None,
                 "alexeyab",

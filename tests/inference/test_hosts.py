@@ -16,7 +16,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from darknet_py.inference.device import pick_device
 from packaging.requirements import Requirement
 from support import (
     CASES,
@@ -40,6 +39,7 @@ from darknet_py.common import files
 from darknet_py.common.cores import usable_cores
 from darknet_py.engines.base import LanePool
 from darknet_py.engines.options import Options
+from darknet_py.inference.opening import pick_device
 from darknet_py.network.torch_engine import DeviceLane, TorchEngine, open_device
 
 both_engines = pytest.mark.parametrize("engine", ["openvino", "torch"])
@@ -51,7 +51,7 @@ RECURRENT = cfg_text(
 @needs_linux
 @both_engines
 def test_a_used_model_works_in_other_processes(engine):
-    python(ROOT / "tests" / "forking.py", engine)  # it holds the assertions
+    python(ROOT / "tests/inference/forking.py", engine)  # it holds the assertions
 
 
 @both_engines

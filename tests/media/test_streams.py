@@ -137,7 +137,9 @@ def test_redaction_in_doubt_and_in_messages():
 def test_no_command_shows_a_secret(line, dpy, serve, tmp_path):
     write_picture(tmp_path / "x.jpg")
     url = serve(tmp_path).url.replace("//", "//hunter2:hunter2@") + "/absent?k=hunter2"
-    is_misuse = any(f" {flag} " in line for flag in ("--save", "--labels", "--device", "-o"))
+    is_misuse = "--model {}" in line or any(
+        f" {flag} " in line for flag in ("--save", "--labels", "--device", "-o")
+    )
     done = dpy(*line.replace("{}", url).split(), status=2 if is_misuse else 1)
     assert "hunter2" not in done.out + done.err
     assert [path.name for path in tmp_path.iterdir()] == ["x.jpg"]

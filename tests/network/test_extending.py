@@ -52,7 +52,8 @@ def test_the_documented_layer_loads_runs_trains_and_exports(labelled, tmp_path, 
         done = dpy(
             "detect", "set", *flags(*files), "--plugin", "mine.py", "--threshold", 0.05, "--json"
         )
-        assert (found := json_lines(done.out)[0]["detections"]) not in seen
+        found = json_lines(done.out)[0]["detections"]
+        assert found not in seen
         seen.append(found)
 
 

@@ -68,7 +68,7 @@ def test_recording_on_openvino(path):
     )
     with open_engine(Config.read(path), weights, options, taps).pool(False).lane() as lane:
         lane.put(arrays["input"])
-        for (index, _), output in zip(taps, lane.run(1), strict=True):
+        for (index, _), output in zip(taps, lane.run(1).values(), strict=True):
             assert worst_error(output, arrays[f"layer_{index}"], SCORE_SCALE) <= 1e-4, index
 
 

@@ -90,7 +90,7 @@ def test_openvino_equals_torch(name, tmp_path, home):
         options = Options(case.meta["dialect"], size=case.meta["size"], engine=engine, device="cpu")
         with open_engine(Config.read(case.cfg), weights, options).pool(False).lane() as lane:
             lane.put(case.inputs()[0].transpose(0, 2, 3, 1))
-            results.append([output.copy() for output in lane.run(1)])
+            results.append([output.copy() for output in lane.run(1).values()])
     for found, expected in zip(*results, strict=True):
         assert worst_error(found, expected, SCORE_SCALE) <= 1e-4
 

@@ -38,6 +38,7 @@ class Hierarchy(nn.Module):
         ancestors = [up]
         while (up := up[up]).min() < count:
             ancestors.append(up)
+        self.depth = len(ancestors)
         leaves = torch.ones(count + 1).index_fill(0, ancestors[0], 0)[:count]
 
         for name, tensor in {
@@ -78,7 +79,7 @@ class Hierarchy(nn.Module):
     def absolute(self, x: Tensor) -> Tensor:
         """Each value times those of all its ancestors."""
         x = F.pad(x, [0, 1], value=1.0)
-        for step in range(len(self.ancestors)):
+        for step in range(self.depth):
             x = x * x.index_select(-1, self.ancestors[step])
         return x[..., :-1]
 
