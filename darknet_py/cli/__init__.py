@@ -17,7 +17,7 @@ COMMANDS = {  # what each does, and an example
     "info": ("list a cfg's layers, and check weights against it", "my.cfg my.weights"),
     "compare": ("compare every layer with Darknet's, or two dumps", f"photo.jpg {PAIR}"),
     "dump": ("write every layer's output to an .npz file", f"photo.jpg {PAIR} -o ours.npz"),
-    "export": ("write a model as ONNX", "my.cfg my.weights -o my.onnx"),
+    "export": ("write a model for ONNX, ncnn or LiteRT", "my.cfg my.weights -o my.onnx"),
     "bench": ("time a model on this machine", f"{PAIR} --precision fp32"),
     "eval": ("score a detector on labelled pictures", "my.data my.cfg my.weights"),
     "anchors": ("compute anchors from labels", "my.data --cfg my.cfg"),

@@ -3,15 +3,14 @@
 import copy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from darknet_py import zoo
-from darknet_py.common import kinds
 from darknet_py.common.errors import DarknetError, UsageError
-from darknet_py.common.files import StrPath, write_bytes
+from darknet_py.common.files import StrPath, check_place, write_bytes
 from darknet_py.common.progress import Listener, Stop, Task, announce, watched
-from darknet_py.conversion import forms, onnx_target
 from darknet_py.conversion.check import convert
-from darknet_py.conversion.metadata import metadata
+from darknet_py.conversion.settings import Format, Settings
 from darknet_py.engines.options import (
     MAX_BOXES,
     NMS,
@@ -54,6 +53,12 @@ def export(
     size: SizeLike = None,
     raw: bool = False,
     with_nms: bool = False,
+    yolov8: bool = False,
+    end_to_end: bool = False,
+    precision: str = "fp32",
+    calibrate: StrPath | None = None,
+    batch: int | None = None,
+    opset: int | None = None,
     threshold: float = THRESHOLD,
     nms: float = NMS,
     max_boxes: int = MAX_BOXES,
@@ -61,15 +66,17 @@ def export(
     stop: Stop = None,
 ) -> Export:
     """`net` is a `Darknet`, which stays as it is, a model's name, or a cfg with its `weights`."""
-    options = Options(dialect, resize, size)
-    if raw and with_nms:
-        raise UsageError("give `raw=True` or `with_nms=True`, not both")
-    if not with_nms and (threshold, nms, max_boxes) != (THRESHOLD, NMS, MAX_BOXES):
-        raise UsageError("`threshold`, `nms` and `max_boxes` apply only with `with_nms=True`")
+    options = Options(dialect, resize, size, precision=precision, calibrate=calibrate, batch=batch)
+    asked = {"raw": raw, "with_nms": with_nms, "yolov8": yolov8, "end_to_end": end_to_end}
+    form, *others = [name for name, on in asked.items() if on] or ["plain"]
+    if others:
+        raise UsageError(f"give `{form}=True` or `{others[0]}=True`, not both")
     selection = checked_fraction("threshold", threshold), checked_fraction("nms", nms), max_boxes
-    if Path(out).suffix.lower() != ".onnx":
-        raise UsageError(f"{out}: an ONNX file's name ends in .onnx")
-    kinds.ONNX.check(out)
+    if not (with_nms or end_to_end) and selection != (THRESHOLD, NMS, MAX_BOXES):
+        raise UsageError("`threshold`, `nms` and `max_boxes` apply only to final detections")
+    target = _format(
+        Settings(Path(out), form, resize, precision, calibrate, batch, opset, *selection)
+    )
     with watched(progress, stop), plain_torch():
         source = None
         if isinstance(net, Darknet):
@@ -84,25 +91,25 @@ def export(
             )
             names = files.names if names is None else names
         spec, cfg = describe(net), net.config.source.name
-        if not spec.heads and (raw or with_nms):
-            raise DarknetError(
-                f"{cfg}: has no detection head; leave out `raw=True` and `with_nms=True`"
-            )
+        if not spec.heads and (raw or with_nms or yolov8):
+            raise DarknetError(f"{cfg}: has no detection head; leave out `{form}=True`")
         names, names_file = names_and_file(names, net.config, spec.classes, source)
         announce(
             f"{cfg}: dialect {spec.dialect}, resize {spec.resize_for(resize)}{named_in(names_file)}"
         )
-        form = (
-            forms.WithNms(net, *selection)
-            if with_nms
-            else forms.Raw(net)
-            if raw
-            else forms.Plain(net)
-        )
-        target = onnx_target.Onnx()
         with Task("converting", 1, "") as task:
-            converted, error = convert(form, target)
+            converted, error = convert(module := target.form(net), target)
             task.step()
-        write_bytes(out, target.finish(converted, form, metadata(spec, form, names, resize)))
-    shape = f"images (batch, {spec.channels}, {spec.height}, {spec.width})"
-    return Export(Path(out), shape, form.outputs, target.name, error)
+        for path, data in target.files(converted, module, names).items():
+            write_bytes(path, data)
+    return Export(Path(out), module.describe_input(), module.outputs, target.name, error)
+
+
+def _format(settings: Settings) -> Format[Any]:
+    check_place(settings.out)
+    match settings.out.suffix.lower():
+        case ".onnx":
+            from darknet_py.conversion.onnx_target import Onnx
+
+            return Onnx(settings)
+    raise UsageError(f"{settings.out}: an export's name ends in .onnx, .param or .tflite")

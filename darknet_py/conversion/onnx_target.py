@@ -1,16 +1,22 @@
 """ONNX, by torch's exporter, checked in ONNX Runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
 
+from darknet_py.common import kinds
 from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import MARK
 from darknet_py.common.version import __version__
+from darknet_py.conversion import forms
 from darknet_py.conversion.check import Outputs
+from darknet_py.conversion.metadata import metadata
+from darknet_py.conversion.settings import Settings
 from darknet_py.engines.onnx_runtime import session
+from darknet_py.network.darknet import Darknet
 from darknet_py.network.graph import Form
 
 OPSET = 18
@@ -19,6 +25,16 @@ MAX_BYTES = 2**31 - 2**22  # protobuf's limit, less room for the graph
 
 class Onnx:
     name, is_exact = "ONNX Runtime", True
+
+    def __init__(self, settings: Settings) -> None:
+        kinds.ONNX.check(settings.out)
+        self.settings = settings
+
+    def form(self, net: Darknet) -> Form:
+        settings = self.settings
+        if settings.form == "with_nms":
+            return forms.WithNms(net, settings.threshold, settings.nms, settings.max_boxes)
+        return forms.Raw(net) if settings.form == "raw" else forms.Plain(net)
 
     def convert(self, form: Form, example: np.ndarray) -> onnx.ModelProto:
         if 4 * sum(layer.parameters for layer in form.spec.layers) > MAX_BYTES:
@@ -43,12 +59,15 @@ class Onnx:
         names = [*form.outputs, *form.probes]
         return dict(zip(names, self._session.run(names, {"images": x}), strict=True))
 
-    def finish(self, model: onnx.ModelProto, form: Form, facts: Mapping[str, str]) -> bytes:
+    def files(
+        self, converted: onnx.ModelProto, form: Form, names: Sequence[str]
+    ) -> Mapping[Path, bytes]:
+        model, facts = converted, metadata(form.spec, form, names, self.settings.resize)
         del self._session, model.graph.output[len(form.outputs) :], model.metadata_props[:]
         model.producer_name, model.producer_version = MARK, __version__
         for key, value in facts.items():
             model.metadata_props.add(key=key, value=value)
-        return bytes(model.SerializeToString())
+        return {self.settings.out: model.SerializeToString()}
 
 
 def _strip(graph: onnx.GraphProto) -> None:

@@ -77,6 +77,9 @@ class Form(nn.Module):
     def checked(self) -> list[str]:
         return self.outputs
 
+    def describe_input(self) -> str:
+        return f"images (batch, {', '.join(map(str, self.input_shape))})"
+
     def named(self, x: Tensor) -> dict[str, Tensor]:
         return dict(zip([*self.outputs, *self.probes], self(x), strict=True))
 
