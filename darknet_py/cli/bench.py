@@ -2,6 +2,7 @@ import argparse
 
 from darknet_py import zoo
 from darknet_py.cli import shared
+from darknet_py.cli.console import as_flags
 from darknet_py.common import kinds
 from darknet_py.common.text import table
 from darknet_py.engines.options import CHOICES
@@ -20,21 +21,19 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: shared.Args) -> None:
     kinds.TIMINGS.check(args.json, args.cfg, args.weights, args.names, args.image)
-    files = zoo.resolve(args.model, args.cfg, args.weights, args.dialect)
-    base = shared.options(
-        args, engine="auto", precision="fp32", calibrate=None, dialect=files.dialect
-    )
+    named = args.model, args.cfg, args.weights
+    base = shared.options(args, engine="auto", precision="fp32", calibrate=None)
     from darknet_py.inference.timing import survey
 
     rows = survey(
-        files, base, args.engine, args.precision, args.calibrate, args.image, args.seconds
+        named, base, args.engine, args.precision, args.calibrate, args.image, args.seconds
     )
     cells = [
         [row["engine"], row["device"], row["precision"]]
         + (
             [f"{row['latency_ms']:.2f}", f"{row['images_per_second']:.1f}", ""]
             if "latency_ms" in row
-            else ["", "", row["skipped"]]
+            else ["", "", as_flags(row["skipped"])]
         )
         for row in rows
     ]

@@ -65,10 +65,14 @@ def run(args: Args) -> int:
     sources.check_usable()
     options = shared.options(args)
     if args.ray:
+        from darknet_py.inference.model import export_in
         from darknet_py.jobs.cluster import detect_on_ray, for_driver
 
+        is_export = export_in(args.model, args.cfg, args.weights) is not None
         files = args.cfg, args.weights, args.names  # the workers announce the model themselves
-        detector = Detector(*files, model=args.model, progress=False, **vars(for_driver(options)))
+        detector = Detector(
+            *files, model=args.model, progress=False, **vars(for_driver(options, is_export))
+        )
     else:
         detector = shared.open_model(Detector, args)
     classes = args.classes and [

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from darknet_py.common.cores import usable_cores
-from darknet_py.common.errors import DarknetError, first_line, needs_extra
+from darknet_py.common.errors import DarknetError, first_line
 from darknet_py.common.files import home
+from darknet_py.common.installs import needs_extra
 from darknet_py.common.redaction import redact
 
 LOCAL = "local"

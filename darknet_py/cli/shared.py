@@ -56,7 +56,7 @@ def size(text: str) -> tuple[int, int] | None:
 
 
 OPTIONS: dict[str, dict[str, Any]] = {
-    "model": {"metavar": "NAME", "help": "a named model; 'dpy models' lists them"},
+    "model": {"metavar": "NAME", "help": "one that 'dpy models' lists, or our .onnx export"},
     "cfg": {"metavar": "FILE", "help": "your own model's cfg"},
     "weights": {"metavar": "FILE", "help": "its weights"},
     "names": {"metavar": "FILE", "help": "class names (default: the .names file beside the cfg)"},

@@ -8,6 +8,7 @@ from typing import Any
 from darknet_py.common import kinds
 from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import MARK, StrPath, replacing
+from darknet_py.common.installs import needs_full
 
 FORMATS: dict[str, dict[str, Any]] = {  # and how each takes our mark
     "png": {"metadata": {"Software": MARK}},
@@ -28,6 +29,7 @@ def check_path(path: StrPath | None) -> None:
     """Fail before the work that is to be drawn."""
     if path is not None:
         chart_format(path)
+        needs_full("matplotlib", "a chart")
         kinds.CHART.check(path)
 
 

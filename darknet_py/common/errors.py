@@ -2,8 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from darknet_py.common.redaction import scrub
 
@@ -73,15 +72,3 @@ def nearest(word: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of our messages."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
-
-
-@contextmanager
-def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turn a failed import of an optional package into the command that installs it."""
-    try:
-        yield
-    except ImportError as error:
-        raise DarknetError(
-            f"{purpose} needs the '{extra}' extra ({first_line(error)}); "
-            f"run: pip install '.[{extra}]' in the darknet_py checkout"
-        ) from error

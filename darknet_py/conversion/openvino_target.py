@@ -8,10 +8,11 @@ import torch
 
 from darknet_py.common.cores import limit_threads
 from darknet_py.conversion.check import Outputs, convert
-from darknet_py.engines import cache, winograd
+from darknet_py.engines import cache
 from darknet_py.engines.base import Taps
+from darknet_py.engines.compiling import blob_of, compile_model
 from darknet_py.engines.options import Options
-from darknet_py.engines.runtime import compile_model, exported, ov
+from darknet_py.engines.runtime import ov
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
 from darknet_py.network.darknet import load_network
@@ -29,14 +30,7 @@ class OpenVino:
         self.is_exact = self.options.precision == "fp32"
 
     def convert(self, form: Form, example: np.ndarray) -> ov.CompiledModel:
-        model = to_openvino(form, example)
-        if self.options.precision == "int8":
-            from darknet_py.conversion.quantize import quantize
-
-            model = quantize(model, self.samples, form.spec.resize_for(self.options.resize))
-        elif self.is_exact:
-            winograd.rewrite(model)
-        return compile_model(model, self.options)
+        return compile_model(to_openvino(form, example), form.spec, self.options, self.samples)
 
     def run(self, converted: ov.CompiledModel, form: Form, x: np.ndarray) -> Outputs:
         return dict(zip(form.outputs, converted(x).to_tuple(), strict=True))
@@ -53,7 +47,9 @@ def compile_network(
     spec, outputs = graph.spec, graph.outputs
     compiled, _ = convert(graph, OpenVino(options, samples), measure=False)
     del graph
-    return cache.Entry(spec, exported(compiled), outputs, cache.digest_of(weights))
+    return cache.Entry(
+        spec, blob_of(compiled), outputs, cache.digest_of(weights), (), options.batch or 1
+    )
 
 
 def to_openvino(form: Form, example: np.ndarray) -> ov.Model:

@@ -1,5 +1,6 @@
 """What the rest of the library knows of an engine, none of which needs torch."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -48,6 +49,7 @@ class Engine:
     device = "cpu"
     batch = 1
     digest = ""  # of the weights file
+    names: Sequence[str] = ()  # of the classes, if that file has them
 
     def __init__(self, spec: Spec, precision: str) -> None:
         self.spec, self.precision = spec, precision
@@ -71,6 +73,11 @@ class Engine:
 
 
 LIVE: WeakSet[Engine] = WeakSet()
+
+
+def abandon(thing: object) -> None:
+    """Never free it, not even at exit: that would wait for threads which a fork left behind."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def _after_fork() -> None:

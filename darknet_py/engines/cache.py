@@ -34,6 +34,8 @@ class Entry(NamedTuple):
     blob: np.ndarray  # bytes
     outputs: Sequence[str] = ()
     digest: str = ""  # of the weights file
+    names: Sequence[str] = ()
+    batch: int = 1
 
     def drop_pages(self) -> None:
         """Give back a mapped blob's memory. What is used again comes back from the file."""
@@ -42,7 +44,7 @@ class Entry(NamedTuple):
 
 
 def fetch(
-    config: Config, files: Sequence[Source], recipe: object, build: Callable[[], Entry]
+    config: Config | None, files: Sequence[Source], recipe: object, build: Callable[[], Entry]
 ) -> Entry:
     """The entry for these inputs, which `build` makes if no sound one is stored."""
     key = _key(config, files, recipe)
@@ -68,9 +70,10 @@ def _code_digest() -> str:
     return digest.hexdigest()
 
 
-def _key(config: Config, files: Sequence[Source], recipe: object) -> str:
-    trees = (locate(s.text("tree"), s.source.folder) for s in config.layers if "tree" in s)
-    digest = xxh3_128(repr((_code_digest(), recipe, config.lines)).encode())
+def _key(config: Config | None, files: Sequence[Source], recipe: object) -> str:
+    sections, lines = (config.layers, config.lines) if config else ([], [])
+    trees = (locate(s.text("tree"), s.source.folder) for s in sections if "tree" in s)
+    digest = xxh3_128(repr((_code_digest(), recipe, lines)).encode())
     for source in [*files, *map(Source.of, trees)]:
         digest.update(digest_of(source).encode())
     return digest.hexdigest()
@@ -98,13 +101,13 @@ def _read(path: Path) -> Entry | None:
             stream.seek(end - LENGTH_BYTES)
             length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
             blob_size = stream.seek(end - LENGTH_BYTES - length)
-            spec, outputs, digest = json.loads(stream.read(length))
+            spec, *rest = json.loads(stream.read(length))
             blob = np.memmap(stream, np.uint8, "c", shape=blob_size) if blob_size else np.zeros(0)
     except OSError:
         return None
     with suppress(OSError):
         os.utime(path)  # the least recently used entries go first
-    return Entry(Spec.from_dict(spec), blob, outputs, digest)
+    return Entry(Spec.from_dict(spec), blob, *rest)
 
 
 def _limit() -> int:
@@ -113,7 +116,7 @@ def _limit() -> int:
 
 
 def _write(path: Path, entry: Entry) -> None:
-    facts = json.dumps([entry.spec.to_dict(), entry.outputs, entry.digest]).encode()
+    facts = json.dumps([entry.spec.to_dict(), *entry[2:]]).encode()
     tail = facts + len(facts).to_bytes(LENGTH_BYTES, "little")
     room = _limit() - entry.blob.nbytes - len(tail) - CHECKSUM_BYTES
     if room < 0:

@@ -9,6 +9,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when it is imported
 
 import onnxruntime
 
+__all__ = ["onnxruntime", "session"]
+
 onnxruntime.disable_telemetry_events()
 
 

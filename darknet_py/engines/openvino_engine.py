@@ -6,9 +6,9 @@ from typing import Any
 from darknet_py.common.cores import usable_cores
 from darknet_py.common.errors import DarknetError
 from darknet_py.engines import cache
-from darknet_py.engines.base import LIVE, Engine, Lane, LanePool, Taps
+from darknet_py.engines.base import LIVE, Engine, Lane, LanePool, Taps, abandon
 from darknet_py.engines.options import Options
-from darknet_py.engines.runtime import abandon, compiling, core, ov, settings
+from darknet_py.engines.runtime import compiling, core, ov, settings
 
 MAX_STREAMS = 16  # each holds its own activations
 
@@ -32,8 +32,8 @@ class OpenVinoEngine(Engine):
 
     def __init__(self, entry: cache.Entry, options: Options) -> None:
         super().__init__(entry.spec, options.precision)
-        self.batch, self.threads = options.batch or 1, options.threads or usable_cores()
-        self._entry, self.digest = entry, entry.digest
+        self.batch, self.threads = entry.batch, options.threads or usable_cores()
+        self._entry, self.digest, self.names = entry, entry.digest, entry.names
         self._pools: dict[int, LanePool] = {}
         LIVE.add(self)
 

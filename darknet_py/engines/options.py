@@ -13,7 +13,7 @@ from darknet_py.formats.dialect import DIALECTS, Dialect
 CHOICES = {
     "dialect": ("auto", *DIALECTS),
     "resize": ("auto", "stretch", "letterbox", "crop", "opencv", "opencv-exact"),
-    "engine": ("auto", "torch", "openvino"),
+    "engine": ("auto", "torch", "openvino", "onnxruntime"),
     "precision": ("fp32", "bf16", "fp16", "int8"),
 }
 THRESHOLD = 0.25

@@ -1,17 +1,12 @@
 """OpenVINO, imported so that it sends nothing. Every other module takes it from here."""
 
-import ctypes
 import importlib
-import io
 import os
 import sys
 import threading
 from functools import cache
 
-import numpy as np
-
-from darknet_py.common.cores import usable_cores
-from darknet_py.engines.options import Options
+from darknet_py.engines.base import abandon
 
 # With its telemetry package unimportable, OpenVINO and NNCF use their built-in stubs.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -27,7 +22,7 @@ if sys.modules[CONVERTER] is None:
     del sys.modules[CONVERTER]
     ov.convert_model = lambda *a, **k: importlib.import_module(CONVERTER).convert_model(*a, **k)
 
-__all__ = ["abandon", "compile_model", "compiling", "core", "exported", "ops", "ov", "settings"]
+__all__ = ["compiling", "core", "ops", "ov", "settings"]
 
 # OpenVINO would choose bf16 or fp16 by itself where the CPU has them.
 HINTS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
@@ -48,22 +43,6 @@ def settings(precision: str, threads: int, streams: int = 1) -> dict[str, object
         "NUM_STREAMS": str(streams),
         "ENABLE_CPU_PINNING": False,  # two pinned processes would share the same cores
     }
-
-
-def compile_model(model: ov.Model, options: Options) -> ov.CompiledModel:
-    with compiling:
-        threads = options.threads or usable_cores()
-        return core().compile_model(model, "CPU", settings(options.precision, threads))
-
-
-def exported(compiled: ov.CompiledModel) -> np.ndarray:
-    compiled.export_model(stream := io.BytesIO())
-    return np.frombuffer(stream.getbuffer(), np.uint8)
-
-
-def abandon(thing: object) -> None:
-    """Never free it, not even at exit: that would wait for threads which a fork left behind."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 @cache

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from darknet_py.common.errors import DarknetError, first_line, needs_extra, quoted
+from darknet_py.common.errors import DarknetError, first_line, quoted
 from darknet_py.common.files import StrPath, bundled, reading
+from darknet_py.common.installs import needs_extra
 from darknet_py.common.text import table
 from darknet_py.formats.lists import read_names
 from darknet_py.inference.detections import Detections

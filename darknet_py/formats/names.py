@@ -27,6 +27,10 @@ def names_and_file(
     """The given names, or else those beside the cfg, or else the classes' numbers."""
     if given is None:
         given = _beside(config, classes, weights) or [str(number) for number in range(classes)]
+    return given_names(given, config.source.name, classes)
+
+
+def given_names(given: Names, model: str, classes: int) -> tuple[Sequence[str], Path | None]:
     if isinstance(given, str | bytes | os.PathLike | Source):
         source = Source.of(given, "names")
         label, path, names = source.name, source.path, read_names(source)
@@ -34,7 +38,7 @@ def names_and_file(
         label, path, names = "names", None, [str(name) for name in given]
     if len(names) != classes:
         raise DarknetError(
-            f"{label}: has {len(names)} names, but {config.source.name} has {classes} classes; "
+            f"{label}: has {len(names)} names, but {model} has {classes} classes; "
             "give the names that the model was trained with, one to a line"
         )
     return names, path

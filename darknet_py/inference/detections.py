@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.common import boxes
-from darknet_py.common.errors import DarknetError, needs_extra
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.installs import needs_extra
 from darknet_py.media.images import as_image
 from darknet_py.media.pixels import Image
 

@@ -1,16 +1,19 @@
 """A model is an engine, its facts and its class names."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from darknet_py import zoo
+from darknet_py.common.errors import DarknetError, UsageError
+from darknet_py.common.files import StrPath
 from darknet_py.common.progress import announce
 from darknet_py.engines.base import Engine
 from darknet_py.engines.options import EngineOptions, Options
 from darknet_py.formats.cfg import Config
-from darknet_py.formats.names import Names, named_in, names_and_file
+from darknet_py.formats.names import Names, given_names, named_in, names_and_file
 from darknet_py.formats.source import FileLike, Source
 from darknet_py.inference.opening import open_engine
 from darknet_py.inference.recipe import Recipe
@@ -50,6 +53,33 @@ class Model:
         )
 
 
+def export_in(
+    model: StrPath | None, cfg: FileLike | Config | None, weights: FileLike | None
+) -> Source | None:
+    """The ONNX file that stands for a model, if one does."""
+    for given in (model, cfg):
+        if isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".onnx"):
+            if weights is not None or (model and cfg):
+                raise UsageError(f"{given}: is a whole model; give no cfg, weights or name with it")
+            return Source.of(given)
+    is_onnx = isinstance(cfg, bytes) and weights is None and cfg[:1] == b"\x08"
+    return Source.of(cfg, "export") if isinstance(cfg, bytes) and is_onnx else None
+
+
+def _open_export(source: Source, options: Options) -> Engine:
+    engine = open_engine(None, source, options)
+    spec, dialect = engine.spec, getattr(options.dialect, "name", options.dialect)
+    if options.size not in (None, (spec.width, spec.height)) or dialect not in (
+        "auto",
+        spec.dialect,
+    ):
+        raise DarknetError(
+            f"{source.name}: is fixed at {spec.width}x{spec.height} in the {spec.dialect} dialect; "
+            "export it again with the `size` and `dialect` that you want"
+        )
+    return engine
+
+
 def open_model(
     cfg: FileLike | Config | None = None,
     weights: FileLike | None = None,
@@ -59,15 +89,20 @@ def open_model(
     """Find the files, downloading them if need be, and compile them unless the cache has."""
     name = keywords.pop("model", None)
     options = Options(**keywords)  # type: ignore[misc]
-    files = zoo.resolve(name, cfg, weights, options.dialect)
-    options = replace(options, dialect=files.dialect)
-    config, source = Config.read(files.cfg), Source.of(files.weights, "weights")
-    engine = open_engine(config, source, options)
-    config.report(engine.spec.notes)
-    found, path = names_and_file(
-        files.names if names is None else names, config, engine.spec.classes, source
-    )
-    model = Model(engine, found, config.source.name, options.resize)
+    if export := export_in(name, cfg, weights):
+        config, source, engine = None, export, _open_export(export, options)
+        given = engine.names if names is None else names
+        found, path = given_names(given, source.name, engine.spec.classes)
+    else:
+        files = zoo.resolve(name, cfg, weights, options.dialect)
+        options = replace(options, dialect=files.dialect)
+        config, source = Config.read(files.cfg), Source.of(files.weights, "weights")
+        engine = open_engine(config, source, options)
+        config.report(engine.spec.notes)
+        found, path = names_and_file(
+            files.names if names is None else names, config, engine.spec.classes, source
+        )
+    model = Model(engine, found, (config.source if config else source).name, options.resize)
     model.names_file, model.recipe = path, Recipe.of(engine, config, source, options)
     announce(model.describe())
     return model

@@ -7,12 +7,15 @@ import os
 import runpy
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from darknet_py.common.cores import limit_threads
 from darknet_py.common.errors import DarknetError, UnsupportedError, warn
+from darknet_py.common.installs import is_installed
 from darknet_py.engines import cache
 from darknet_py.engines.base import Engine, Taps
 from darknet_py.engines.options import Options
@@ -22,17 +25,32 @@ from darknet_py.formats.source import Source
 from darknet_py.formats.weights import WeightsFile
 from darknet_py.media.sources import image_files
 
+if TYPE_CHECKING:
+    from darknet_py.engines.exported import Exported
 
-def open_engine(config: Config, weights: Source, options: Options, taps: Taps = ()) -> Engine:
+
+def open_engine(
+    config: Config | None, weights: Source, options: Options, taps: Taps = ()
+) -> Engine:
+    """With no cfg, `weights` is one of our ONNX exports."""
     limit_threads(options.threads)
-    needs_openvino = options.needs_openvino
-    if options.precision == "int8" and options.engine == "torch":
-        raise DarknetError("int8 runs only on the openvino engine; leave out `engine=torch`")
+    needs_openvino, installed = options.needs_openvino, is_installed("openvino")
+    other = "torch" if config else "onnxruntime"
+    if options.engine not in ("auto", "openvino", other):
+        raise DarknetError(
+            f"{weights.name}: runs on the openvino or {other} engine, not {options.engine}"
+        )
+    if options.precision == "int8" and options.engine == other:
+        raise DarknetError(f"int8 runs only on the openvino engine; leave out `engine={other}`")
     if needs_openvino and options.device not in ("auto", "cpu"):
         raise DarknetError(f"int8 and the openvino engine run on the CPU, not {options.device}")
-    installed = importlib.util.find_spec("openvino") is not None
     if needs_openvino and not installed:
-        raise DarknetError("OpenVINO is not installed; pip install openvino, or use `engine=torch`")
+        raise DarknetError(
+            f"OpenVINO is not installed; pip install openvino, or use `engine={other}`"
+        )
+    if config is None:
+        by_openvino = installed and options.engine != other and options.device in ("auto", "cpu")
+        return _open_export(weights, replace(options, dialect="auto", size=None), by_openvino)
     device = "cpu" if needs_openvino else pick_device(options.device)
 
     if installed and device == "cpu" and options.engine != "torch":
@@ -63,6 +81,40 @@ def _open_compiled(config: Config, weights: Source, options: Options, taps: Taps
 
     files = [weights, *map(Source.of, samples)]
     return OpenVinoEngine(cache.fetch(config, files, recipe(options, taps), build), options)
+
+
+def _open_export(source: Source, options: Options, by_openvino: bool) -> Engine:
+    def read() -> "Exported":
+        from darknet_py.engines.exported import read_export
+
+        return read_export(source)
+
+    def build() -> cache.Entry:
+        from darknet_py.engines.compiling import compile_export
+
+        return compile_export(read(), options, samples, cache.digest_of(source))
+
+    samples = image_files(options.calibrate) if options.calibrate is not None else []
+    try:
+        if by_openvino:
+            from darknet_py.engines.openvino_engine import OpenVinoEngine, recipe
+
+            files = [source, *map(Source.of, samples)]
+            return OpenVinoEngine(cache.fetch(None, files, recipe(options), build), options)
+        if not is_installed("onnxruntime"):
+            raise DarknetError("ONNX Runtime is not installed; run: pip install onnxruntime")
+        from darknet_py.engines.onnx_engine import OnnxEngine
+
+        engine = OnnxEngine(read(), options)
+    except (DarknetError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # the runtimes' errors share no base class
+        cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
+        raise DarknetError(
+            f"{source.name}: cannot be run ({cause[0][:200]}); copy or export it again"
+        ) from error
+    engine.digest = cache.digest_of(source)
+    return engine
 
 
 def read_spec(config: Config, weights: Source | None, options: Options) -> Spec:

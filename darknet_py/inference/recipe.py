@@ -19,14 +19,16 @@ _kept: deque[Engine] = deque(maxlen=4)
 
 @dataclass(frozen=True)
 class Recipe:
-    config: Config
+    config: Config | None
     weights: Source
     options: Options
     digest: str
     token: bytes
 
     @classmethod
-    def of(cls, engine: Engine, config: Config, weights: Source, options: Options) -> "Recipe":
+    def of(
+        cls, engine: Engine, config: Config | None, weights: Source, options: Options
+    ) -> "Recipe":
         """Paths are made absolute, since the working directory may change."""
         if weights.data is None:
             weights = Source.of(os.path.abspath(weights.name))

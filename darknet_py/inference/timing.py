@@ -6,17 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from darknet_py.common.errors import DarknetError
+from darknet_py.common.errors import DarknetError, UsageError
 from darknet_py.common.files import StrPath, bundled
 from darknet_py.engines.options import CHOICES, Options
-from darknet_py.formats.cfg import Config
-from darknet_py.formats.source import Source
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector
-from darknet_py.inference.opening import pick_device, read_spec
+from darknet_py.inference.model import export_in, open_model
 from darknet_py.media.images import read_image
 from darknet_py.media.pixels import Image
-from darknet_py.zoo import Files
 
 
 def median_seconds(work: Callable[[], Any], seconds: float, least: int = 3) -> float:
@@ -41,7 +38,7 @@ def measure(model: Detector | Classifier, image: Image, seconds: float) -> dict[
 
 
 def survey(
-    files: Files,
+    named: tuple[str | None, StrPath | None, StrPath | None],
     base: Options,
     engine: str | None = None,
     precision: str | None = None,
@@ -49,25 +46,28 @@ def survey(
     picture: StrPath | None = None,
     seconds: float = 4,
 ) -> list[dict[str, Any]]:
-    """A row for each engine and precision, or the given ones. One that cannot run says why."""
+    """A row for each engine and precision, or the given ones. One that cannot run says why.
+    `named` is the model's name, cfg and weights."""
     path = picture or bundled("qr.jpg")
-    image, config = read_image(path), Config.read(files.cfg)
-    spec = read_spec(config, Source.of(files.weights), base)  # a bad file fails here
-    kind = Detector if spec.is_detector else Classifier
+    image, other = read_image(path), "onnxruntime" if export_in(*named) else "torch"
     rows: list[dict[str, Any]] = []
-    for name in [engine] if engine else ["openvino", "torch"]:
-        device = "cpu" if name == "openvino" and base.device == "auto" else pick_device(base.device)
+    for name in [engine] if engine else ["openvino", other]:
+        device = "cpu" if name == "openvino" and base.device == "auto" else base.device
         for bits in [precision] if precision else CHOICES["precision"]:
-            if name == "torch" and bits == "int8" and not (engine and precision):
+            lacks = {"torch": ["int8"], "onnxruntime": ["bf16", "fp16", "int8"]}.get(name, [])
+            if bits in lacks and not (engine and precision):
                 continue
             row = {"engine": name, "device": device, "precision": bits}
             # Speed does not depend on what int8 was calibrated with.
             samples = (calibrate or path) if bits == "int8" else None
             options = replace(base, engine=name, device=device, precision=bits, calibrate=samples)
             try:
-                model = kind(config, files.weights, **vars(options))
-                rows.append(row | measure(model, image, seconds))
-                del model
+                model = open_model(*named[1:], model=named[0], **vars(options))
+                runner = Detector(model) if model.spec.is_detector else Classifier(model)
+                rows.append(row | {"device": model.engine.device} | measure(runner, image, seconds))
+                del model, runner
+            except UsageError:
+                raise
             except DarknetError as error:
                 rows.append(row | {"skipped": str(error)})
     if all("skipped" in row for row in rows):

@@ -16,6 +16,8 @@ from darknet_py.common.redaction import redact
 from darknet_py.engines.options import Options
 from darknet_py.inference.detections import Detections
 from darknet_py.inference.detector import Detector, Request
+from darknet_py.inference.model import Model
+from darknet_py.inference.opening import open_engine
 from darknet_py.inference.recipe import Recipe
 from darknet_py.inference.runner import ErrorHandler
 from darknet_py.media.frames import Frame, Item, Series
@@ -34,6 +36,7 @@ class Order:
     """All that a worker needs. The model travels with it; pictures are read from shared storage."""
 
     recipe: Recipe
+    label: str
     request: Request
     setup: Callable[[], object]  # such as loading the user's own layers
 
@@ -101,7 +104,9 @@ class Worker:
                 )
             self.order.setup()
             recipe = self.order.recipe
-            return Detector(recipe.config, recipe.weights, **vars(recipe.options))
+            engine = open_engine(recipe.config, recipe.weights, recipe.options)
+            names = [""] * engine.spec.classes  # the driver has them
+            return Detector(Model(engine, names, self.order.label, recipe.options.resize))
 
     def alone(self, detector: Detector, work: str, entry: tuple[Item, str]) -> list[Any]:
         """One file of a task that failed, so that the blame falls on the right one."""
@@ -143,12 +148,13 @@ def _may_use_gpu(options: Options) -> bool:
     return options.device.startswith(("auto", "cuda")) and not options.needs_openvino
 
 
-def for_driver(options: Options) -> Options:
+def for_driver(options: Options, is_export: bool) -> Options:
     """The driver only checks the model and names its classes, and needs no GPU for that."""
     if not _may_use_gpu(options):
         return options
     # On a cluster of CPUs, the workers then find the compiled model in the cache.
     engine = options.engine if (options.device, options.precision) == ("auto", "fp32") else "torch"
+    engine = options.engine if is_export else engine
     return replace(options, engine=engine, device="cpu", precision="fp32")
 
 
@@ -199,7 +205,10 @@ def detect_on_ray(
     elif options.device != "auto":
         options = replace(options, device="cuda")  # Ray shows each worker only its own
     order = Order(
-        replace(recipe, weights=recipe.weights.in_memory(), options=options), request, setup
+        replace(recipe, weights=recipe.weights.in_memory(), options=options),
+        detector.model.label,
+        request,
+        setup,
     )
 
     context = ray.data.DataContext.get_current()

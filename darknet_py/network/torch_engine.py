@@ -15,7 +15,7 @@ from torch import Tensor
 from darknet_py.common.cores import limit_threads, usable_cores
 from darknet_py.common.errors import DarknetError
 from darknet_py.engines import cache
-from darknet_py.engines.base import LIVE, Engine, Lane, LanePool, R, T, Taps
+from darknet_py.engines.base import LIVE, Engine, Lane, LanePool, R, T, Taps, abandon
 from darknet_py.engines.options import Options
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.source import Source
@@ -29,7 +29,6 @@ from darknet_py.network.layers.heads import Head
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 GPU_BATCH = 32
 _cuda_settings = threading.RLock()
-_parents_lanes: list[LanePool] = []  # freeing them would call a GPU driver that a child has lost
 
 
 def _check_precision(device: torch.device, precision: str) -> None:
@@ -161,7 +160,7 @@ class TorchEngine(Engine):
         """A new pool, since another thread may have held the lane."""
         make = partial(HostLane, self.program) if self.device == "cpu" else self._refuse_child
         if self.device != "cpu":
-            _parents_lanes.append(self._pool)
+            abandon(self._pool)
         self._pool = LanePool(make, 1)
 
     def _refuse_child(self) -> Lane:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from darknet_py.common.errors import DarknetError, first_line
 from darknet_py.common.files import home, reading, replacing
+from darknet_py.common.installs import needs_full
 from darknet_py.common.progress import Task
 from darknet_py.common.redaction import redact
 from darknet_py.common.version import __version__
@@ -63,6 +64,7 @@ class Remote:
             marker.write_bytes(stamp.encode())
 
     def _download(self) -> None:
+        needs_full("torch", f"running {self.name}, unlike an ONNX export,")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path.parent).close()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknet_py.common.errors import needs_extra
+from darknet_py.common.installs import needs_extra
 from darknet_py.engines.runtime import ov
 from darknet_py.media import resize
 from darknet_py.media.images import read_image

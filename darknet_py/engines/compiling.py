@@ -1,0 +1,60 @@
+"""Make an OpenVINO model fast, and compile it."""
+
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from darknet_py.common.cores import usable_cores
+from darknet_py.engines import cache, winograd
+from darknet_py.engines.options import Options
+from darknet_py.engines.runtime import compiling, core, ops, ov, settings
+from darknet_py.engines.spec import Spec
+
+if TYPE_CHECKING:
+    from darknet_py.engines.exported import Exported
+
+
+def compile_model(
+    model: ov.Model, spec: Spec, options: Options, samples: Sequence[str]
+) -> ov.CompiledModel:
+    """`samples` are the pictures that int8 is calibrated with."""
+    if options.precision == "int8":
+        from darknet_py.engines.quantize import quantize
+
+        model = quantize(model, samples, spec.resize_for(options.resize))
+    elif options.precision == "fp32":
+        winograd.rewrite(model)
+    with compiling:
+        threads = options.threads or usable_cores()
+        return core().compile_model(model, "CPU", settings(options.precision, threads))
+
+
+def blob_of(compiled: ov.CompiledModel) -> np.ndarray:
+    compiled.export_model(stream := io.BytesIO())
+    return np.frombuffer(stream.getbuffer(), np.uint8)
+
+
+def compile_export(
+    export: "Exported", options: Options, samples: Sequence[str], digest: str
+) -> cache.Entry:
+    """As a pair compiles: the same input layout, outputs and rewrites."""
+    spec, outputs = export.spec, list(export.outputs)
+    model = core().read_model(export.network)
+    model.reshape([export.batch or options.batch or 1, spec.channels, spec.height, spec.width])
+    steps = ov.preprocess.PrePostProcessor(model)
+    steps.input().tensor().set_layout(ov.Layout("NHWC"))
+    steps.input().model().set_layout(ov.Layout("NCHW"))
+    model = steps.build()
+    if spec.is_detector and "gate" not in outputs:  # it lets a row be passed over at one glance
+        scores = model.get_results()[outputs.index("scores")].input_value(0)
+        model.add_results([ops.result(ops.reduce_max(scores, np.array([2])))])
+        outputs.append("gate")
+    passes = ov.passes.Manager()
+    passes.register_pass(ov.passes.ConstantFolding())
+    passes.run_passes(model)
+    blob = blob_of(compile_model(model, spec, options, samples))
+    return cache.Entry(
+        spec, blob, outputs, digest, export.names, export.batch or options.batch or 1
+    )
