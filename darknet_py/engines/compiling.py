@@ -9,7 +9,7 @@ import numpy as np
 from darknet_py.common.cores import usable_cores
 from darknet_py.engines import cache, winograd
 from darknet_py.engines.options import Options
-from darknet_py.engines.runtime import compiling, core, ops, ov, settings
+from darknet_py.engines.runtime import compiling, core, ops, ov, passes, settings
 from darknet_py.engines.spec import Spec
 
 if TYPE_CHECKING:
@@ -51,9 +51,9 @@ def compile_export(
         scores = model.get_results()[outputs.index("scores")].input_value(0)
         model.add_results([ops.result(ops.reduce_max(scores, np.array([2])))])
         outputs.append("gate")
-    passes = ov.passes.Manager()
-    passes.register_pass(ov.passes.ConstantFolding())
-    passes.run_passes(model)
+    folding = passes.Manager()
+    folding.register_pass(passes.ConstantFolding())
+    folding.run_passes(model)
     blob = blob_of(compile_model(model, spec, options, samples))
     return cache.Entry(
         spec, blob, outputs, digest, export.names, export.batch or options.batch or 1

@@ -52,12 +52,12 @@ def _parse(source: Source) -> onnx.ModelProto:
         source.check(head := stream.read(4096), "an ONNX model")
         if MARK.encode() not in head[:32]:
             raise DarknetError(
-                f"{source.name}: is not an ONNX export of darknet_py; export the model's cfg and weights"
+                f"{source.name}: is not an ONNX export of darknet_py; export its cfg and weights"
             )
         if stream.seek(0, 2) > MAX_BYTES:
             raise DarknetError(f"{source.name}: is over the limit of 2 GiB for an ONNX file")
         stream.seek(0)
-        model = onnx.ModelProto.FromString(stream.read())
+        model: onnx.ModelProto = onnx.ModelProto.FromString(stream.read())
     for part in _messages(model):
         external = isinstance(part, onnx.TensorProto) and (part.data_location or part.external_data)
         if external or (isinstance(part, onnx.NodeProto) and part.domain not in ("", "ai.onnx")):
@@ -133,21 +133,27 @@ def _of_first_release(model: onnx.ModelProto, facts: dict[str, str]) -> dict[str
     """Its files had no `Spec`, and only the plain form named the network's own outputs."""
     fit, nms = json.loads(facts["preprocessing"]), json.loads(facts.get("nms", "{}"))
     names, outputs = json.loads(facts["names"]), [output.name for output in model.graph.output]
-    spec = Spec(
-        *(
-            fit["width"],
-            fit["height"],
-            model.graph.input[0].type.tensor_type.shape.dim[1].dim_value,
-        ),
-        *(facts["dialect"], "its export says so", fit["resize"], "stretch", len(names)),
-        *(nms.get("kind", "default"), nms.get("beta", 0.6), False, False),
-        *([], [{}] if nms else [], []),
-    )
+    channels = model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
+    spec = {
+        "width": fit["width"],
+        "height": fit["height"],
+        "channels": channels,
+        "classes": len(names),
+    }
+    spec |= {"dialect": facts["dialect"], "dialect_reason": "", "resize": "", "stretch": "stretch"}
+    spec |= {"nms_kind": nms.get("kind", "default"), "nms_beta": nms.get("beta", 0.6)}
+    spec |= {
+        "stateful": False,
+        "is_extended": False,
+        "layers": [],
+        "heads": [{}] * bool(nms),
+        "notes": [],
+    }
     plain = outputs in (["boxes", "scores"], ["output"])
     tensors = {name: name for name in ("images", *outputs)} if plain else None
     return {
         "format": 1,
-        "spec": spec.to_dict(),
+        "spec": spec,
         "names": names,
         "resize": fit["resize"],
         "tensors": tensors,

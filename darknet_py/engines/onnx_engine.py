@@ -23,9 +23,7 @@ def _providers(device: str) -> list[Any]:
     ]  # it is remote
     if kind != "auto":
         if BY_DEVICE[kind] not in names:
-            raise DarknetError(
-                f"this ONNX Runtime has no {BY_DEVICE[kind]}; install a build that has, or use `device=cpu`"
-            )
+            raise DarknetError(f"this ONNX Runtime has no {BY_DEVICE[kind]}; install one that has")
         names = [BY_DEVICE[kind]]
     cuda = {"use_tf32": 0, "device_id": int(index or 0)}
     return [(name, cuda) if name == BY_DEVICE["cuda"] else name for name in names]

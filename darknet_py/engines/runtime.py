@@ -17,12 +17,13 @@ sys.modules.setdefault(CONVERTER, None)  # type: ignore[arg-type]
 
 import openvino as ov  # noqa: E402
 import openvino.opset13 as ops  # noqa: E402
+from openvino import passes  # noqa: E402
 
 if sys.modules[CONVERTER] is None:
     del sys.modules[CONVERTER]
     ov.convert_model = lambda *a, **k: importlib.import_module(CONVERTER).convert_model(*a, **k)
 
-__all__ = ["compiling", "core", "ops", "ov", "settings"]
+__all__ = ["compiling", "core", "ops", "ov", "passes", "settings"]
 
 # OpenVINO would choose bf16 or fp16 by itself where the CPU has them.
 HINTS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}

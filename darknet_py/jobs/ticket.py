@@ -22,7 +22,7 @@ FOLDER = "working folder"
 
 def settings_of(model: Model) -> dict[str, Any]:
     """All about a model that shapes its results."""
-    sections = model.recipe.config.sections if model.recipe else []
+    sections = model.recipe.config.sections if model.recipe and model.recipe.config else []
     cfg = [(s.name, [(k, e.value) for k, e in s.entries.items()]) for s in sections]
     return {
         "weights": model.engine.digest,
