@@ -6,7 +6,7 @@ from torch import Tensor
 
 from darknet_py.common import boxes as geometry
 from darknet_py.network.darknet import Darknet
-from darknet_py.network.graph import Form
+from darknet_py.network.graph import Form, classify
 
 MAX_CANDIDATES = 8192
 
@@ -14,8 +14,9 @@ MAX_CANDIDATES = 8192
 class Plain(Form):
     """What `net(x)` returns."""
 
-    def __init__(self, net: Darknet) -> None:
-        super().__init__(net, 2)  # torch would take a batch of 1 to be fixed
+    def __init__(self, net: Darknet, batch: int | None = None) -> None:
+        super().__init__(net, batch or 2)  # torch would take a batch of 1 to be fixed
+        self.fixed_batch = batch
         self.outputs = ["boxes", "scores"] if net.heads else ["output"]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -24,24 +25,49 @@ class Plain(Form):
 
     def examples(self) -> list[np.ndarray]:
         (x,) = super().examples()
-        return [x, 1 - x[:1]]
+        return [x, 1 - x[: self.fixed_batch or 1]]
+
+    def describe_input(self) -> str:
+        return super().describe_input().replace("batch", str(self.fixed_batch or "batch"))
+
+
+class Openable(Plain):
+    """A form whose file names what engines need, so that a reader can cut the network out of it."""
+
+    prefix = ""  # keeps those names apart from the outputs'
+
+    def __init__(self, net: Darknet, batch: int | None = None) -> None:
+        super().__init__(net, batch)
+        has_tree = any(getattr(layer, "tree", None) for layer in net.heads or [net.last])
+        self.roles = self.outputs + ["gate" if net.heads else "ranked"] * has_tree
+        self.tensors = {"images": "images"} | {role: self.prefix + role for role in self.roles}
+        self.probes = tuple(
+            self.prefix + r for r in self.roles if self.prefix or r not in self.outputs
+        )
+
+    def trunk(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Boxes, scores and gate, or a classifier's output and what a tree ranks."""
+        return tuple(self.net.decode(x)) if self.net.heads else classify(self.net, x)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return self.trunk(x)[: len(self.roles)]
 
 
 class Raw(Plain):
     """The tensors that enter the heads, named for the layers that make them."""
 
-    def __init__(self, net: Darknet) -> None:
-        super().__init__(net)
+    def __init__(self, net: Darknet, batch: int | None = None) -> None:
+        super().__init__(net, batch)
         self.outputs = [f"layer_{head.sources[0]}" for head in net.heads]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.net.head_inputs(x))
 
 
-class WithNms(Plain):
+class WithNms(Openable):
     """Final detections. ONNX's own NMS knows only plain IoU, so a loop picks the survivors."""
 
-    probes = "all_boxes", "all_scores"
+    prefix = "all_"
 
     def __init__(self, net: Darknet, threshold: float, nms: float, limit: int) -> None:
         super().__init__(net)
@@ -56,7 +82,7 @@ class WithNms(Plain):
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         # The check's noise may hold no objects, so it also gets what enters the NMS.
         decoded = self.net.decode(x)
-        return *self.select(*decoded), decoded.boxes, decoded.scores
+        return *self.select(*decoded), *decoded[: len(self.roles)]
 
     def select(self, boxes: Tensor, scores: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
         classes = scores.shape[2]

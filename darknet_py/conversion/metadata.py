@@ -3,10 +3,27 @@
 import json
 from collections.abc import Sequence
 
-from darknet_py.conversion.forms import WithNms
+from darknet_py.conversion.forms import Openable, WithNms
+from darknet_py.conversion.settings import Settings
 from darknet_py.engines.spec import Spec
 from darknet_py.media.resize import OPENCV_MODES
 from darknet_py.network.graph import Form
+
+FORMAT = 1
+
+
+def description(form: Form, names: Sequence[str], settings: Settings) -> str:
+    """All that opening the file again takes. Notes are left out, since they can hold paths."""
+    facts = {
+        "format": FORMAT,
+        "form": settings.form,
+        "spec": form.spec.to_dict() | {"notes": []},
+        "names": list(names),
+        "resize": form.spec.resize_for(settings.resize),
+        "precision": settings.precision,
+        "tensors": form.tensors if isinstance(form, Openable) else None,
+    }
+    return json.dumps(facts, ensure_ascii=False)
 
 
 def metadata(spec: Spec, form: Form, names: Sequence[str], resize: str) -> dict[str, str]:

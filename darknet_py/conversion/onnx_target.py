@@ -13,7 +13,7 @@ from darknet_py.common.files import MARK
 from darknet_py.common.version import __version__
 from darknet_py.conversion import forms
 from darknet_py.conversion.check import Outputs
-from darknet_py.conversion.metadata import metadata
+from darknet_py.conversion.metadata import description, metadata
 from darknet_py.conversion.settings import Settings
 from darknet_py.engines.onnx_runtime import session
 from darknet_py.network.darknet import Darknet
@@ -34,7 +34,7 @@ class Onnx:
         settings = self.settings
         if settings.form == "with_nms":
             return forms.WithNms(net, settings.threshold, settings.nms, settings.max_boxes)
-        return forms.Raw(net) if settings.form == "raw" else forms.Plain(net)
+        return forms.Raw(net) if settings.form == "raw" else forms.Openable(net)
 
     def convert(self, form: Form, example: np.ndarray) -> onnx.ModelProto:
         if 4 * sum(layer.parameters for layer in form.spec.layers) > MAX_BYTES:
@@ -63,6 +63,7 @@ class Onnx:
         self, converted: onnx.ModelProto, form: Form, names: Sequence[str]
     ) -> Mapping[Path, bytes]:
         model, facts = converted, metadata(form.spec, form, names, self.settings.resize)
+        facts["darknet_py"] = description(form, names, self.settings)
         del self._session, model.graph.output[len(form.outputs) :], model.metadata_props[:]
         model.producer_name, model.producer_version = MARK, __version__
         for key, value in facts.items():

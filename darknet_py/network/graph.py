@@ -57,6 +57,15 @@ def fold(net: Darknet) -> Darknet:
     return net.eval().requires_grad_(False)
 
 
+def classify(net: Darknet, x: Tensor) -> tuple[Tensor, ...]:
+    """The flat output and, with a class tree, the other numbers that are ranked."""
+    last = net.last
+    output = net.run(x, [last.index])[0].flatten(1).float()
+    if isinstance(last, Softmax) and last.tree:
+        return output, last.probabilities(output)
+    return (output,)
+
+
 class Form(nn.Module):
     """A way to run a network: how its input is laid out, and the names of its outputs."""
 
@@ -103,15 +112,8 @@ class Graph(Form):
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         if self.taps:
             return self._tapped(x)
-        x, last = x.permute(0, 3, 1, 2), self.net.last
-        if self.net.heads:
-            return tuple(self.net.decode(x))
-        output = self.net.run(x, [last.index])[0].flatten(1).float()
-        return (
-            (output, last.probabilities(output))
-            if isinstance(last, Softmax) and last.tree
-            else (output,)
-        )
+        x = x.permute(0, 3, 1, 2)
+        return tuple(self.net.decode(x)) if self.net.heads else classify(self.net, x)
 
     def _tapped(self, x: Tensor) -> tuple[Tensor, ...]:
         layers = [self.net.layers[index] for index, _ in self.taps]
