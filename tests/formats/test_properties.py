@@ -213,5 +213,5 @@ def test_a_random_graph_saves_unchanged_and_agrees_across_engines(seed):
         )
         with opened.pool(False).lane() as lane:
             lane.put(x.transpose(0, 2, 3, 1))
-            for found, expected in zip(lane.run(1), y if net.heads else [y], strict=False):
+            for found, expected in zip(lane.run(1).values(), y if net.heads else [y], strict=False):
                 assert worst_error(found, expected.numpy(), SCORE_SCALE) <= 1e-4

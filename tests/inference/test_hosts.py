@@ -51,7 +51,7 @@ RECURRENT = cfg_text(
 @needs_linux
 @both_engines
 def test_a_used_model_works_in_other_processes(engine):
-    python(ROOT / "tests/inference/forking.py", engine)  # it holds the assertions
+    python(ROOT / "tests/forking.py", engine)  # it holds the assertions
 
 
 @both_engines
