@@ -50,7 +50,10 @@ class Openable(Plain):
         return tuple(self.net.decode(x)) if self.net.heads else classify(self.net, x)
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        return self.trunk(x)[: len(self.roles)]
+        first, *rest = self.trunk(x)[: len(self.roles)]
+        shape = self.net.last.shape
+        is_flat = self.net.heads or shape[1:] == (1, 1)
+        return first if is_flat else first.reshape(-1, *shape), *rest
 
 
 class Raw(Plain):
