@@ -41,9 +41,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     nms.add_argument(
         "--max-boxes",
         type=shared.at_least(1),
-        default=MAX_BOXES,
         metavar="N",
-        help=f"default: {MAX_BOXES}",
+        help=f"default: {MAX_BOXES} for --with-nms, and no limit for --end-to-end",
     )
     shared.add(parser.add_argument_group(f"model (default: {zoo.DEFAULT})"), shared.MODEL)
 

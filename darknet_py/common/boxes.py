@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 TINY = 1e-30
+HUGE = 1e30  # a box past this is dropped: exp() can overflow, and JSON has no infinity
 GREEDY_BETA = 0.6  # box_diou() has this exponent built in
 Size = tuple[int, int]  # width, height
 

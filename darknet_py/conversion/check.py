@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Protocol, TypeVar
 
 import numpy as np
-import torch
 
 from darknet_py.common.errors import UnsupportedError, first_line
-from darknet_py.common.measure import SCORE_SCALE, agree, jittered, worst_error
+from darknet_py.common.measure import SCORE_SCALE, agree, worst_error
 from darknet_py.network.devices import plain_torch
 from darknet_py.network.graph import Form
 
@@ -24,8 +23,8 @@ class Target(Protocol[A]):
     def run(self, converted: A, form: Form, x: np.ndarray) -> Outputs: ...
 
 
-def _expected(form: Form, x: np.ndarray) -> Outputs:
-    return {name: y.numpy() for name, y in form.named(torch.from_numpy(x)).items()}
+def _expected(form: Form, x: np.ndarray, found: Outputs, jitter: bool = False) -> Outputs:
+    return {name: y.numpy() for name, y in form.expected(x, found, jitter).items()}
 
 
 @plain_torch()
@@ -47,12 +46,12 @@ def convert(form: Form, target: Target[A], measure: bool = True) -> tuple[A, flo
         raise UnsupportedError(f"{cfg}: cannot be converted for {target.name} ({cause})") from error
     worst = 0.0
     for x, found in zip(checked, results, strict=True):
-        expected = _expected(form, x)
+        expected = _expected(form, x, found)
         # Most conversions agree outright, without a second pass to see what rounding can do.
         if target.is_exact and not all(
             agree(found[n], expected[n], expected[n]) for n in form.checked
         ):
-            nearby = _expected(form, jittered(x))
+            nearby = _expected(form, x, found, jitter=True)
             if not all(agree(found[n], expected[n], nearby[n]) for n in form.checked):
                 raise UnsupportedError(
                     f"{cfg}: the results of {target.name} differ from the module's"

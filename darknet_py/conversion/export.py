@@ -12,7 +12,6 @@ from darknet_py.common.progress import Listener, Stop, Task, announce, watched
 from darknet_py.conversion.check import convert
 from darknet_py.conversion.settings import Format, Settings
 from darknet_py.engines.options import (
-    MAX_BOXES,
     NMS,
     THRESHOLD,
     Options,
@@ -61,7 +60,7 @@ def export(
     opset: int | None = None,
     threshold: float = THRESHOLD,
     nms: float = NMS,
-    max_boxes: int = MAX_BOXES,
+    max_boxes: int | None = None,
     progress: Listener = None,
     stop: Stop = None,
 ) -> Export:
@@ -72,8 +71,10 @@ def export(
     if others:
         raise UsageError(f"give `{form}=True` or `{others[0]}=True`, not both")
     selection = checked_fraction("threshold", threshold), checked_fraction("nms", nms), max_boxes
-    if not (with_nms or end_to_end) and selection != (THRESHOLD, NMS, MAX_BOXES):
+    if not (with_nms or end_to_end) and selection != (THRESHOLD, NMS, None):
         raise UsageError("`threshold`, `nms` and `max_boxes` apply only to final detections")
+    if max_boxes is not None and not (isinstance(max_boxes, int) and max_boxes > 0):
+        raise UsageError(f"`max_boxes` must be a whole number above 0, not {max_boxes!r}")
     target = _format(
         Settings(Path(out), form, resize, precision, calibrate, batch, opset, *selection)
     )
@@ -93,6 +94,10 @@ def export(
         spec, cfg = describe(net), net.config.source.name
         if not spec.heads and (raw or with_nms or yolov8):
             raise DarknetError(f"{cfg}: has no detection head; leave out `{form}=True`")
+        if not spec.heads and selection != (THRESHOLD, NMS, None):
+            raise DarknetError(
+                f"{cfg}: has no detection head; leave out `threshold`, `nms` and `max_boxes`"
+            )
         names, names_file = names_and_file(names, net.config, spec.classes, source)
         announce(
             f"{cfg}: dialect {spec.dialect}, resize {spec.resize_for(resize)}{named_in(names_file)}"

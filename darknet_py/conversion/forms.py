@@ -5,10 +5,12 @@ import torch
 from torch import Tensor
 
 from darknet_py.common import boxes as geometry
+from darknet_py.conversion.suppression import Selection, survivors
+from darknet_py.engines.options import MAX_BOXES
 from darknet_py.network.darknet import Darknet
 from darknet_py.network.graph import Form, classify
 
-MAX_CANDIDATES = 8192
+MAX_CANDIDATES = 3839  # TensorRT's TopK must be narrower than 3,840
 
 
 class Plain(Form):
@@ -64,18 +66,30 @@ class Raw(Plain):
         self.outputs = [f"layer_{head.sources[0]}" for head in net.heads]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.net.head_inputs(x))
+        return tuple(y.float() for y in self.net.head_inputs(x))
+
+
+class Yolov8(Openable):
+    """One (batch, 4 + classes, rows) tensor, with centres and sizes in the input's pixels."""
+
+    def __init__(self, net: Darknet, batch: int | None = None) -> None:
+        super().__init__(net, batch)
+        self.outputs, self.probes = ["output0"], tuple(self.roles)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        boxes, scores, *gate = super().forward(x)
+        pixels = boxes * torch.tensor([self.spec.width, self.spec.height] * 2, dtype=boxes.dtype)
+        return torch.cat([pixels, scores], 2).transpose(1, 2), boxes, scores, *gate
 
 
 class WithNms(Openable):
-    """Final detections. ONNX's own NMS knows only plain IoU, so a loop picks the survivors."""
+    """Final detections, padded to a fixed count."""
 
     prefix = "all_"
 
-    def __init__(self, net: Darknet, threshold: float, nms: float, limit: int) -> None:
-        super().__init__(net)
-        self.threshold, self.nms, self.limit = threshold, nms, limit
-        self.beta = self.spec.nms_exponent
+    def __init__(self, net: Darknet, batch: int | None, selection: Selection) -> None:
+        super().__init__(net, batch)
+        self.selection = selection
         self.outputs = ["boxes", "scores", "classes", "count"]
 
     @property
@@ -84,35 +98,23 @@ class WithNms(Openable):
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         # The check's noise may hold no objects, so it also gets what enters the NMS.
-        decoded = self.net.decode(x)
+        decoded = self.trunk(x)
         return *self.select(*decoded), *decoded[: len(self.roles)]
 
     def select(self, boxes: Tensor, scores: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
-        classes = scores.shape[2]
-        scores = (scores * (gate > self.threshold)[..., None]).flatten(1)
+        (threshold, nms, limit), classes = self.selection, scores.shape[2]
+        scores = (scores * (gate > threshold)[..., None]).flatten(1)
+        limit = min(limit or MAX_BOXES, scores.shape[1])
         scores, picks = scores.topk(min(MAX_CANDIDATES, scores.shape[1]))
-        boxes = boxes.gather(1, (picks // classes)[..., None].expand(-1, -1, 4))
-        class_id, xyxy = picks % classes, geometry.corners(boxes, torch)
-        ranks = torch.arange(scores.shape[1], device=scores.device)
-
-        def unfinished(step: Tensor, waiting: Tensor, kept: Tensor) -> Tensor:
-            return (step < self.limit) & (waiting.sum() > 0)
-
-        def keep_best(step: Tensor, waiting: Tensor, kept: Tensor) -> tuple[Tensor, ...]:
-            best = waiting.argmax(1, keepdim=True)  # the first, and scores are in order
-            struck = chosen = ranks == best
-            if self.nms:
-                box = xyxy.gather(1, best[..., None].expand(-1, -1, 4))
-                overlap = geometry.iou(box, xyxy, torch)
-                if self.beta is not None:
-                    overlap = overlap - geometry.distance(box, xyxy, torch) ** self.beta
-                struck = chosen | ((overlap > self.nms) & (class_id == class_id.gather(1, best)))
-            return step + 1, waiting * ~struck, kept + waiting * chosen
-
-        passing = (scores > self.threshold).float()
-        start = torch.zeros((), dtype=torch.int64), passing, torch.zeros_like(passing)
-        _, _, kept = torch.while_loop(unfinished, keep_best, start)
-        scores, order = (scores * kept).topk(min(self.limit, len(ranks)))
-        real = scores > 0
-        boxes = torch.where(real[..., None], boxes.gather(1, order[..., None].expand(-1, -1, 4)), 0)
-        return boxes, scores, torch.where(real, class_id.gather(1, order), -1), real.sum(1)
+        rows = picks // classes
+        boxes, class_id = boxes.gather(1, rows[..., None].expand(-1, -1, 4)), picks - rows * classes
+        xyxy, waiting = geometry.corners(boxes, torch), torch.where(scores > threshold, scores, 0)
+        order = survivors(xyxy, waiting, class_id, limit, nms, self.spec.nms_exponent)
+        real = order > -1
+        order = torch.where(real, order, 0)
+        return (
+            torch.where(real[..., None], boxes.gather(1, order[..., None].expand(-1, -1, 4)), 0),
+            torch.where(real, scores.gather(1, order), 0),
+            torch.where(real, class_id.gather(1, order), -1),
+            real.sum(1),
+        )

@@ -1,5 +1,6 @@
 """ONNX, by torch's exporter, checked in ONNX Runtime."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,67 +9,98 @@ import onnx
 import torch
 
 from darknet_py.common import kinds
-from darknet_py.common.errors import DarknetError
+from darknet_py.common.errors import DarknetError, UsageError
 from darknet_py.common.files import MARK
 from darknet_py.common.version import __version__
 from darknet_py.conversion import forms
 from darknet_py.conversion.check import Outputs
-from darknet_py.conversion.metadata import description, metadata
+from darknet_py.conversion.end_to_end import EndToEnd
+from darknet_py.conversion.metadata import metadata
+from darknet_py.conversion.opsets import LOWEST, OPSET, lower
 from darknet_py.conversion.settings import Settings
+from darknet_py.conversion.suppression import Selection
 from darknet_py.engines.onnx_runtime import session
 from darknet_py.network.darknet import Darknet
 from darknet_py.network.graph import Form
+from darknet_py.network.layers.heads import Head
 
-OPSET = 18
 MAX_BYTES = 2**31 - 2**22  # protobuf's limit, less room for the graph
 
 
 class Onnx:
-    name, is_exact = "ONNX Runtime", True
+    name = "ONNX Runtime"
 
     def __init__(self, settings: Settings) -> None:
         kinds.ONNX.check(settings.out)
-        self.settings = settings
+        self.settings, self.is_exact = settings, settings.precision == "fp32"
+        self.opset = OPSET if settings.opset is None else settings.opset
+        if settings.precision not in ("fp32", "fp16"):
+            raise UsageError(
+                f"ONNX takes `precision=fp32` or `precision=fp16`, not {settings.precision}; "
+                "int8 is for a .tflite file"
+            )
+        if not (isinstance(self.opset, int) and LOWEST <= self.opset <= OPSET):
+            raise UsageError(f"`opset` must be from {LOWEST} to {OPSET}, not {self.opset!r}")
+        if settings.form == "end_to_end" and settings.batch not in (None, 1):
+            raise UsageError("a file with `end_to_end=True` takes one picture; leave out `batch`")
 
     def form(self, net: Darknet) -> Form:
         settings = self.settings
+        selection = Selection(settings.threshold, settings.nms, settings.max_boxes)
+        if settings.form == "end_to_end":
+            return EndToEnd(net, settings.resize, selection)
         if settings.form == "with_nms":
-            return forms.WithNms(net, settings.threshold, settings.nms, settings.max_boxes)
-        return forms.Raw(net) if settings.form == "raw" else forms.Openable(net)
+            return forms.WithNms(net, settings.batch, selection)
+        simple = {"plain": forms.Openable, "raw": forms.Raw, "yolov8": forms.Yolov8}
+        return simple[settings.form](net, settings.batch)
 
     def convert(self, form: Form, example: np.ndarray) -> onnx.ModelProto:
-        if 4 * sum(layer.parameters for layer in form.spec.layers) > MAX_BYTES:
-            cfg = form.net.config.source.name
+        cfg, width = form.net.config.source.name, 4 if self.is_exact else 2
+        if width * sum(layer.parameters for layer in form.spec.layers) > MAX_BYTES:
             raise DarknetError(f"{cfg}: its weights pass 2 GiB, the most that one ONNX file holds")
+        free = {} if self.settings.batch else {0: "batch"}
         program = torch.onnx.export(
-            form,
+            form if self.is_exact else _halved(form),
             (torch.from_numpy(example),),
-            input_names=["images"],
+            input_names=[form.input],
             output_names=[*form.outputs, *form.probes],
-            dynamic_shapes=({0: "batch"},),
+            dynamic_shapes=({0: "height", 1: "width"} if isinstance(form, EndToEnd) else free,),
             opset_version=OPSET,
             verbose=False,
         )
         assert program is not None
         model: onnx.ModelProto = program.model_proto
         _strip(model.graph)
+        if self.opset < OPSET:
+            lower(model, self.opset, cfg)
         self._session = session(model.SerializeToString(), ["CPUExecutionProvider"])
         return model
 
     def run(self, converted: onnx.ModelProto, form: Form, x: np.ndarray) -> Outputs:
         names = [*form.outputs, *form.probes]
-        return dict(zip(names, self._session.run(names, {"images": x}), strict=True))
+        return dict(zip(names, self._session.run(names, {form.input: x}), strict=True))
 
     def files(
         self, converted: onnx.ModelProto, form: Form, names: Sequence[str]
     ) -> Mapping[Path, bytes]:
-        model, facts = converted, metadata(form.spec, form, names, self.settings.resize)
-        facts["darknet_py"] = description(form, names, self.settings)
+        model, facts = converted, metadata(form, names, self.settings)
         del self._session, model.graph.output[len(form.outputs) :], model.metadata_props[:]
         model.producer_name, model.producer_version = MARK, __version__
         for key, value in facts.items():
             model.metadata_props.add(key=key, value=value)
         return {self.settings.out: model.SerializeToString()}
+
+
+def _halved(form: Form) -> Form:
+    """A copy whose layers compute in float16. The heads, and all around the network, do not."""
+    form = copy.deepcopy(form)
+    for layer in form.net.layers:
+        if not isinstance(layer, Head):
+            layer.half().register_forward_pre_hook(lambda _, xs: tuple(x.half() for x in xs))
+    if not all(values.isfinite().all() for values in form.parameters()):
+        cfg = form.net.config.source.name
+        raise DarknetError(f"{cfg}: its weights do not fit in 16 bits; use `precision=fp32`")
+    return form
 
 
 def _strip(graph: onnx.GraphProto) -> None:

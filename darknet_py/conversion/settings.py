@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from darknet_py.common.files import StrPath
 from darknet_py.conversion.check import Target
-from darknet_py.engines.options import MAX_BOXES, NMS, THRESHOLD
+from darknet_py.engines.options import NMS, THRESHOLD
 from darknet_py.network.darknet import Darknet
 from darknet_py.network.graph import Form
 
@@ -25,7 +25,7 @@ class Settings:
     opset: int | None = None
     threshold: float = THRESHOLD
     nms: float = NMS
-    max_boxes: int = MAX_BOXES
+    max_boxes: int | None = None
 
 
 class Format(Target[A], Protocol[A]):

@@ -139,9 +139,7 @@ class Detector(Runner):
     ) -> Detections:
         spec, (height, width) = self.spec, image.shape[:2]
         centres, confidence, class_id = fields
-        wanted = (
-            np.abs(centres).max(1, initial=0) < 1e30
-        )  # exp() can overflow; JSON has no infinity
+        wanted = np.abs(centres).max(1, initial=0) < boxes.HUGE
         if request.classes is not None:
             wanted &= request.classes[class_id]
         if not wanted.all():

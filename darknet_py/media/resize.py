@@ -6,6 +6,7 @@ hank-ai's fork stretches with cv2.resize itself, which the `OPENCV_MODES` do.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,41 +47,61 @@ class Sampling:
         return replace(self, rows=rows, columns=columns)
 
 
-def _axis(source: int, target: int, picks: np.ndarray, vertical: bool) -> tuple[Axis, float]:
-    step = np.float32(source - 1) / np.float32(max(target - 1, 1))
-    position = picks.astype(np.float32) * step
-    low = np.minimum(position.astype(np.int64), source - 1)
-    far = position - low.astype(np.float32)
+def axis(source: Any, target: Any, picks: Any, vertical: bool, xp: ModuleType = np) -> Axis:
+    """Positions `picks` of a side that goes from `source` to `target` pixels. Here and below, `xp`
+    is numpy, or torch for an export that learns the picture's size only when it runs."""
+    position = _real(picks, xp) * _step(source, target, xp)
+    low = xp.minimum(xp.asarray(position, dtype=xp.int64), source - 1)
+    far = position - _real(low, xp)
     near, last = 1 - far, picks == target - 1
     # The last column is a copy. The last row keeps only its first term, so that rounding can
     # turn it nearly black; Darknet's models have always seen that.
-    far[last] = 0
     if not vertical:
-        low[last], near[last] = source - 1, 1
-    return Axis(low, np.minimum(low + 1, source - 1), near, far), float(step)
+        low, near = xp.where(last, source - 1, low), xp.where(last, 1, near)
+    return Axis(low, xp.minimum(low + 1, source - 1), near, xp.where(last, 0, far))
+
+
+def _real(value: Any, xp: ModuleType) -> Any:
+    return xp.asarray(value, dtype=xp.float32)
+
+
+def _step(source: Any, target: Any, xp: ModuleType = np) -> Any:
+    return _real(source - 1, xp) / _real(target - 1, xp).clip(min=1)
+
+
+def placement(source: Any, target: Any, mode: str, xp: ModuleType = np) -> tuple[Any, Any]:
+    """The size that a picture is scaled to, and where in that the input starts, which is before
+    it in a letterbox. All four are arrays of two whole numbers, across and down."""
+    scaled = target
+    if mode == "letterbox":
+        ratio = _real(target, xp) / _real(source, xp)
+        wide = ratio[0] < ratio[1]
+        new, old = (xp.where(wide, size[0], size[1]) for size in (target, source))
+        scaled = (source * new // old).clip(min=1)
+    elif mode == "crop":  # resize_min() goes by the network's width alone
+        scaled = source * target[0] // xp.minimum(source[0], source[1])
+    return scaled, xp.asarray(_real(scaled - target, xp) / 2, dtype=xp.int64)
+
+
+def correction(gain: Any, xp: ModuleType = np) -> tuple[Any, Any]:
+    """`Sampling.gain` and `offset`, from the input's size over the scaled picture's. As in
+    correct_yolo_boxes(), the margin here is not rounded, though the paste's is."""
+    offset = xp.concatenate([(1 - gain) / 2, xp.zeros_like(gain)])
+    return _real(xp.concatenate([gain, gain]), xp), _real(offset, xp)
 
 
 @lru_cache(maxsize=256)
 def sampling(source: Size, target: Size, channels: int, mode: str) -> Sampling:
-    (w, h), (width, height) = source, target
-    scaled = target
-    if mode == "letterbox":
-        wide = np.float32(width) / np.float32(w) < np.float32(height) / np.float32(h)
-        scaled = (width, max(h * width // w, 1)) if wide else (max(w * height // h, 1), height)
-    elif mode == "crop":  # resize_min() goes by the network's width alone
-        scaled = (width, h * width // w) if w < h else (w * width // h, width)
-
+    scaled, starts = (pair.tolist() for pair in placement(np.array(source), np.array(target), mode))
     axes, window, warp = [], [], np.zeros((2, 3))
-    for i, (given, new, side) in enumerate(zip(source, scaled, target, strict=True)):
-        start = int((new - side) / 2) if mode == "crop" else 0
-        count = new if mode == "letterbox" else side
-        axis, step = _axis(given, new, (start + np.arange(count)).clip(0, new - 1), i == 1)
-        axes.append(axis)
-        window.append(slice((side - count) // 2, (side - count) // 2 + count))
-        warp[i, i], warp[i, 2] = step, start * step
-    regular = min(scaled) > 1 and not (mode == "crop" and scaled[1] < height)
-    # As in correct_yolo_boxes(), the margin here is not rounded, though the paste's is.
-    gain = np.divide(target, scaled)
+    for i, (given, new, side, start) in enumerate(zip(source, scaled, target, starts, strict=True)):
+        covered = slice(-start, new - start) if mode == "letterbox" else slice(0, side)
+        picks, step = start + np.arange(side)[covered], float(_step(given, new))
+        axes.append(axis(given, new, picks.clip(0, new - 1), i == 1))
+        window.append(covered)
+        warp[i, i], warp[i, 2] = step, picks[0] * step
+    regular = min(scaled) > 1 and not (mode == "crop" and scaled[1] < target[1])
+    gain, offset = correction(np.divide(target, scaled))
     (x, y), swap = axes, np.arange(channels)[::-1]
     low, high = ((index[:, None] * channels + swap).ravel() for index in (x.low, x.high))
     return Sampling(
@@ -88,8 +109,8 @@ def sampling(source: Size, target: Size, channels: int, mode: str) -> Sampling:
         columns=Axis(low, high, x.near.repeat(channels), x.far.repeat(channels)),
         window=(window[1], window[0]),
         warp=warp if regular else None,
-        gain=np.tile(gain, 2).astype(np.float32),
-        offset=np.append((1 - gain) / 2, [0, 0]).astype(np.float32),
+        gain=gain,
+        offset=offset,
     )
 
 

@@ -1,9 +1,12 @@
 """The network as engines run it: batch norm folded, and only the outputs that are needed."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from darknet_py.common.measure import jittered
 from darknet_py.engines.base import Taps
 from darknet_py.engines.spec import LayerSpec, Spec
 from darknet_py.network.darknet import Darknet
@@ -72,6 +75,7 @@ class Form(nn.Module):
     outputs: list[str]
     probes: tuple[str, ...] = ()  # more outputs, which only the check of a conversion sees
     channels_last = False
+    input = "images"
 
     def __init__(self, net: Darknet, batch: int = 1) -> None:
         """Takes `net` for its own and changes it."""
@@ -91,6 +95,13 @@ class Form(nn.Module):
 
     def named(self, x: Tensor) -> dict[str, Tensor]:
         return dict(zip([*self.outputs, *self.probes], self(x), strict=True))
+
+    def expected(
+        self, x: np.ndarray, found: Mapping[str, np.ndarray], jitter: bool = False
+    ) -> dict[str, Tensor]:
+        """What a conversion should give for `x`, or for `x` off by rounding. A form may continue
+        from what the conversion `found`, before a step at which rounding would decide."""
+        return self.named(torch.from_numpy(jittered(x) if jitter else x))
 
     def examples(self) -> list[np.ndarray]:
         """Inputs to check a conversion with. The first is also traced."""

@@ -206,7 +206,7 @@ class Region(AnchorHead):
     """The head of YOLOv2, and of YOLO9000 with a class tree."""
 
     loss = "region"
-    settings = "all_anchors", "entries", "softmax", "background", "planar"
+    settings = "all_anchors", "entries", "softmax", "background", "planar", "drops_doubtful"
     training_keys = (
         "max log sqrt jitter rescore thresh absolute random coord_scale object_scale "
         "noobject_scale mask_scale class_scale bias_match map"
