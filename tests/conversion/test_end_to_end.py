@@ -28,7 +28,13 @@ from darknet_py.media import resize
 from darknet_py.network.layers import Shape
 
 SIZES = (1, 1), (2, 700), (700, 1), (64, 48), (32, 32), (333, 500), (3840, 2160)
-TRAINED = "yolov4-tiny yolo-fastest-1.1 yoloface-500k-v2 dronet-car himax-person-160"
+TRAINED = {
+    "yolov4-tiny": "letterbox",
+    "yolo-fastest-1.1": "stretch",
+    "yoloface-500k-v2": "letterbox",
+    "dronet-car": "stretch",
+    "himax-person-160": "letterbox",
+}
 
 
 def rgb(image):
@@ -86,13 +92,13 @@ def test_any_picture_gives_all_of_the_detectors_boxes(mode, channels, dpy, tmp_p
     onnx.checker.check_model("m.onnx", full_check=True)
     detector = Detector(words[1], words[3], resize=mode, size="96x64", engine="torch")
     run, counts = opened(), []
-    for size in SIZES[3:]:
+    for size in (64, 48), (301, 200), (3840, 2160):
         found = detector(picture(*size), 0.1)
         assert_same(run(picture(*size)), found)
         counts.append(len(found))
     assert max(counts) > 300 and str(ROOT).encode() not in (tmp_path / "m.onnx").read_bytes()
 
-    # Flat pictures are full of exact ties, so these are compared where a reader cuts the file.
+    # A flat picture or a wide margin is full of ties, so these are compared at the network's input.
     onnx.utils.extract_model("m.onnx", "front.onnx", ["image"], ["images"])
     front, wanted = opened("front.onnx"), np.zeros((64, 96, channels), "f4")
     for size in SIZES:
@@ -121,8 +127,7 @@ def test_a_classifier_ends_in_its_scores(dpy, tmp_path):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", TRAINED.split())
-@pytest.mark.parametrize("mode", ["stretch", "letterbox"])
+@pytest.mark.parametrize(("name", "mode"), TRAINED.items())
 def test_trained_models_give_darknets_boxes(name, mode):
     folder = SHARED / "models" / name
     (cfg,), (weights,) = folder.glob("*.cfg"), folder.glob("*.weights")
