@@ -69,7 +69,8 @@ def _by_opencv(image: Tensor, source: Tensor, size: Size, exact: bool) -> Tensor
     def part(rows: Tensor, weights: Tensor) -> Tensor:
         low, high = (image.index_select(0, rows).index_select(1, at).int() for at in x[:2])
         line, weights = low * x.near + high * x.far, weights[:, None]
-        return line * weights if exact else line // 16 * weights // 2**16
+        term: Tensor = line * weights if exact else line // 16 * weights // 2**16
+        return term
 
     unit = 2**16 if exact else 4
     return (part(y.low, y.near) + part(y.high, y.far) + unit // 2) // unit
