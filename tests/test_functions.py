@@ -9,6 +9,7 @@ import threading
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support import (
@@ -141,3 +142,32 @@ def test_a_cuda_driver_alone_does_not_cost_the_import_of_torch(qr):
     if not torch.cuda.is_available():
         Detector("qr")
         assert python("-c", script).stdout == "False\n"
+
+
+def test_no_keyword_of_dump_or_compare_is_ignored(pair):
+    net = Darknet.load(*pair)
+    ours = darknet_py.dump(net, layers=np.array([0, 1]))
+    assert list(ours.outputs) == [0, 1]
+    with pytest.raises(TypeError, match="imgae"):
+        darknet_py.dump(net, imgae="set/0.png")
+    with pytest.raises(TypeError, match="tolerence"):
+        darknet_py.compare(ours, ours, tolerence=1)
+    with pytest.raises(DarknetError, match="its own weights"):
+        darknet_py.compare(net, ours, weights="other.weights")
+    with pytest.raises(DarknetError, match="not Darknet"):
+        darknet_py.compare(net, net)
+
+
+def test_a_model_of_the_wrong_kind_is_named(pair, dpy):
+    with pytest.raises(DarknetError, match="not Darknet"):
+        darknet_py.evaluate("set", Darknet.load(*pair))
+    assert "is an ONNX export" in dpy("info", "--model", "m.onnx", status=2).err
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"iterations": 0}, {"iterations": 1.5}, {"seed": -1}, {"map_every": -1}, {"weights": b"0"}],
+)
+def test_train_checks_its_keywords(pair, wrong):
+    with pytest.raises(DarknetError, match=f"`{next(iter(wrong))}` must be"):
+        darknet_py.train("set", pair[0], **wrong)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from darknet_py.common.errors import DarknetError, first_line
 
 FULL = "the full install; run pip install on the same path or git URL, without tools/slim"
+RUNNING_A_PAIR = "running a cfg and weights, unlike an ONNX export,"
 
 
 def is_installed(module: str) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from darknet_py.common.cores import limit_threads
 from darknet_py.common.errors import DarknetError, UnsupportedError, warn
-from darknet_py.common.installs import is_installed
+from darknet_py.common.installs import RUNNING_A_PAIR, is_installed, needs_full
 from darknet_py.engines import cache
 from darknet_py.engines.base import Engine, Taps
 from darknet_py.engines.options import Options
@@ -75,6 +75,7 @@ def _open_compiled(config: Config, weights: Source, options: Options, taps: Taps
     samples = image_files(options.calibrate) if options.calibrate is not None else []
 
     def build() -> cache.Entry:
+        needs_full("torch", RUNNING_A_PAIR)
         from darknet_py.conversion.openvino_target import compile_network
 
         return compile_network(config, weights, options, taps, samples)

@@ -1,5 +1,5 @@
 """The torch module: its layers, loading and saving, and the engine that runs it."""
 
-from darknet_py.common.installs import needs_full
+from darknet_py.common.installs import RUNNING_A_PAIR, needs_full
 
-needs_full("torch", "running a cfg and weights, unlike an ONNX export,")
+needs_full("torch", RUNNING_A_PAIR)

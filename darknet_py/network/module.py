@@ -14,7 +14,7 @@ from darknet_py.formats.cfg import Config
 from darknet_py.formats.dialect import Dialect
 from darknet_py.network.factory import build_layers
 from darknet_py.network.layers import Layer
-from darknet_py.network.layers.base import planes
+from darknet_py.network.layers.base import is_ours, planes
 from darknet_py.network.layers.heads import Decoded, Head
 
 ASKED = "it was asked for"
@@ -25,6 +25,17 @@ class Prediction(NamedTuple):
 
     boxes: Tensor  # (N, rows, 4): centre x, centre y, width, height, as fractions of the input
     scores: Tensor  # (N, rows, classes)
+
+
+def _run_users(layer: Layer, inputs: Iterable[Tensor], as_built: bool) -> Tensor:
+    """It gets plain copies: ours may be channels-last, which breaks `view`, or be read again."""
+    output: Tensor = layer(*(x.clone(memory_format=torch.contiguous_format) for x in inputs))
+    if as_built and (output.ndim != 4 or planes(output) != layer.shape):
+        found = planes(output) if output.ndim == 4 else f"{output.ndim} axes"
+        raise layer.section.error(
+            f"returned {found}, not {layer.shape}; return (N, C, H, W), and set self.shape to match"
+        )
+    return output
 
 
 class Network(nn.Module):
@@ -87,10 +98,12 @@ class Network(nn.Module):
                 for source in layer.sources:
                     last_reader.setdefault(source, layer.index)
         alive = {-1: self._as_images(x)}
+        as_built = self.is_extended and planes(alive[-1]) == self.input_shape
         if -1 in keep:
             yield -1, alive[-1]
         for layer in reversed(plan):
-            output = layer(*(alive[source] for source in layer.sources))
+            inputs = (alive[source] for source in layer.sources)
+            output = layer(*inputs) if is_ours(layer) else _run_users(layer, inputs, as_built)
             for source in layer.sources:
                 if last_reader[source] == layer.index:
                     alive.pop(source, None)

@@ -12,6 +12,7 @@ from darknet_py.formats.dialect import ALEXEYAB, Dialect
 from darknet_py.formats.weights import Header
 from darknet_py.network import damage
 from darknet_py.network.layers import Array, Layer
+from darknet_py.network.layers.base import is_ours
 from darknet_py.network.module import Network
 
 
@@ -47,7 +48,8 @@ def read_layer(net: Network, layer: Layer, stream: BufferedIOBase, name: str) ->
         if buffer is not target:
             target.copy_(buffer)
         read.append((array.name, buffer.numpy()))
-    if not layer.may_be_zero and (fault := damage.lost_piece(read)):
+    # What zeros mean is known only for Darknet's own layers.
+    if is_ours(layer) and not layer.may_be_zero and (fault := damage.lost_piece(read)):
         raise DarknetError(f"{where} {fault}: the file is damaged; download or copy it again")
 
 

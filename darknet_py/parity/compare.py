@@ -14,7 +14,7 @@ from darknet_py.parity import defects
 from darknet_py.parity.dumps import Dump
 from darknet_py.parity.libdarknet import Library
 from darknet_py.parity.report import Comparison
-from darknet_py.parity.subject import Subject, SubjectOptions
+from darknet_py.parity.subject import Subject, SubjectOptions, checked
 
 
 def is_dump(given: Any) -> bool:
@@ -43,7 +43,10 @@ def compare(
     if (darknet and against) or (is_dump(net) and not is_dump(against)):
         raise UsageError("compare a model with Darknet or with one dump, or two dumps alone")
     charts.check_path(plot)
-    layers = options.get("layers", ())
+    if not isinstance(against, str | os.PathLike | Dump | None):
+        raise UsageError(f"`against` must be a dump or a libdarknet, not {type(against).__name__}")
+    options = checked(options)
+    layers = options["layers"]
     with watched(progress, stop):
         if isinstance(net, Dump) or is_dump(net):
             comparison = Comparison.of(_loaded(net), _loaded(against), layers, tolerance)
@@ -85,6 +88,7 @@ def dump(
     if out is not None and not os.fspath(out).endswith(".npz"):
         raise UsageError(f"{out}: a dump's name ends in .npz")
     kinds.DUMP.check(out)
+    options = checked(options)
     with watched(progress, stop):
         library = Library.find(None if darknet is True else darknet) if darknet else None
         subject = Subject(net, library, **options)

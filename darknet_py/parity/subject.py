@@ -1,5 +1,6 @@
 """A network and its input, set up for a comparison, and what either side makes of them."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -35,10 +36,19 @@ class SubjectOptions(TypedDict, total=False):
     seed: int
 
 
+def checked(given: SubjectOptions) -> SubjectOptions:
+    if unknown := given.keys() - SubjectOptions.__annotations__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    layers = given.get("layers")
+    return given | {"layers": [] if layers is None else list(map(operator.index, layers))}
+
+
 def _files(net: Darknet | FileLike | None, given: SubjectOptions) -> tuple[Config, Any, Any, Any]:
     """The cfg, weights, size, and the dialect unless the other side names one."""
     weights, size = given.get("weights"), given.get("size")
     if isinstance(net, Darknet):  # a copy, which may be in another dialect
+        if weights is not None or given.get("model") is not None:
+            raise UsageError("a loaded network has its own weights; give no `weights` or `model`")
         config = Config.parse(net.config.source, net.config.lines)
         return config, net.to_bytes(), size or net.size, net.dialect
     model, cfg = zoo.sort_out(given.get("model"), net)

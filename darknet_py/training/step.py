@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from darknet_py.network.darknet import Darknet
 from darknet_py.network.layers import Layer
+from darknet_py.network.layers.base import is_ours
 from darknet_py.network.layers.blocks import Norm
 from darknet_py.training.group import Group
 from darknet_py.training.losses import LOSSES
@@ -32,6 +33,7 @@ class Stepper:
         for module in net.modules():
             if isinstance(module, Norm) and group.device.type == "cpu":
                 module.momentum = net.dialect.cpu_norm_momentum
+        self._still: list[nn.Module] = []  # whose statistics the weights file does not hold
         self._owned = self._parameters_by_layer()
         # Darknet's update is SGD with momentum on the batch's mean gradient.
         groups: dict[tuple[float, bool], list[Tensor]] = {}
@@ -65,6 +67,13 @@ class Stepper:
             for parameter in set(layer.parameters()) - seen:
                 if parameter.untyped_storage().data_ptr() not in saved:
                     parameter.requires_grad_(False)
+            if not is_ours(layer):
+                self._still += [
+                    module
+                    for module in layer.modules()
+                    if (mean := getattr(module, "running_mean", None)) is not None
+                    and mean.untyped_storage().data_ptr() not in saved
+                ]
             learned = {
                 n: p for n, p in layer.named_parameters() if p.requires_grad and p not in seen
             }
@@ -86,6 +95,8 @@ class Stepper:
             layer.train(layer.index > frozen)
             for parameter in parameters.values():
                 parameter.requires_grad_(layer.index > frozen and layer.index not in held)
+        for module in self._still:
+            module.training = False
         if self.group.size > 1 and any(p.requires_grad for p in self.net.parameters()):
             self._module = DistributedDataParallel(
                 HeadInputs(self.net), broadcast_buffers=False, find_unused_parameters=True

@@ -1,5 +1,8 @@
 """Train or fine-tune a detector."""
 
+import os
+from numbers import Integral
+
 from darknet_py import zoo
 from darknet_py.common.errors import UsageError
 from darknet_py.common.files import StrPath
@@ -35,6 +38,13 @@ def train(
         raise UsageError("give `resume=True` or `restart=True`, not both")
     if model is None and cfg is None:
         raise UsageError("name what to train, as `cfg` or `model`")
+    for key, path in (("cfg", cfg), ("weights", weights)):
+        if not isinstance(path, str | os.PathLike | None):
+            raise UsageError(f"`{key}` must be a path or a model's name, not {type(path).__name__}")
+    counts = ("iterations", iterations, 1), ("map_every", map_every, 0), ("seed", seed, 0)
+    for key, count, least in counts:
+        if count is not None and not (isinstance(count, Integral) and count >= least):
+            raise UsageError(f"`{key}` must be a whole number from {least} up, not {count!r}")
     options = Options(dialect, size=size, device=device, threads=threads)
     with watched(progress, stop):
         name = zoo.sort_out(model, None if model else cfg)[0]

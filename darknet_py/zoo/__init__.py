@@ -10,7 +10,7 @@ from darknet_py.common.errors import DarknetError, UsageError, nearest
 from darknet_py.common.files import bundled
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.dialect import Dialect
-from darknet_py.formats.source import FileLike
+from darknet_py.formats.source import FileLike, Source
 from darknet_py.zoo.downloads import Remote
 
 DEFAULT = "yolov3"
@@ -149,7 +149,11 @@ def sort_out(
     """A model's name may stand in a cfg's place, but a cfg not in a name's."""
     if cfg is not None and model is not None:
         raise UsageError("give a model's name or a cfg, not both")
-    if model is not None and _is_path(model):
+    if cfg is not None and not isinstance(cfg, Config):
+        Source.of(cfg, "cfg")  # refuses any other kind of object
+    if model is not None and str(model).lower().endswith(".onnx"):
+        raise UsageError(f"{model}: is an ONNX export, which can only be run; give its `cfg`")
+    if model is not None and _is_path(str(model)):
         raise UsageError(
             f"{model}: is a file, not a model's name; give it as `cfg`, with its `weights`"
         )

@@ -189,3 +189,4 @@ def test_the_slim_package_runs_an_export_and_says_what_else_needs(exported, qr):
     ):
         (complaint,) = dpy(*line, status=1).stderr.splitlines()
         assert "without tools/slim" in complaint
+        assert ("exporting" in complaint) == (line[0] == "export")

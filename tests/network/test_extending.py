@@ -94,3 +94,67 @@ def test_a_broken_plugin_is_one_line(dpy):
     Path("bad.py").write_text("import os\nos.nothing\n")
     assert dpy("info", "qr", "--plugin", "bad.py", status=1).err.startswith("dpy: bad.py:2: Attr")
     assert "not found" in dpy("info", "qr", "--plugin", "absent.py", status=1).err
+
+
+def test_its_arrays_may_be_zeros_or_one_number(tmp_path):
+    @darknet_py.layer("gains")
+    class Gains(darknet_py.Layer):
+        def __init__(self, site):
+            super().__init__(site)
+            self.gain = nn.Parameter(torch.tensor(self.section.number("start", 0)))
+
+        def arrays(self):
+            return [darknet_py.Array("weight", self.gain)]
+
+    cfg = cfg_text(conv(2), "gains start=0", "gains start=7").encode()
+    net = Darknet.load(cfg, Darknet.load(cfg, None).to_bytes())
+    assert [layer.gain.item() for layer in net.layers[1:]] == [0, 7]
+
+
+def test_statistics_outside_the_file_keep_their_values(labelled, tmp_path):
+    @darknet_py.layer("norms")
+    class Norms(darknet_py.Layer):
+        def __init__(self, site):
+            super().__init__(site)
+            self.saved, self.unsaved = nn.BatchNorm2d(2), nn.BatchNorm2d(2)
+
+        def arrays(self):
+            names = "running_mean", "running_var"
+            return [darknet_py.Array(name, getattr(self.saved, name)) for name in names]
+
+        def forward(self, x):
+            seen.append([bool(norm.running_mean.any()) for norm in (self.saved, self.unsaved)])
+            return self.saved(x) + self.unsaved(x)
+
+    seen = []
+    darknet_py.train("set", *save_pair(tmp_path, cfg_text(conv(2), "norms", *HEAD, net=NET)), 2)
+    assert seen[-1] == [True, False]
+
+
+def test_a_layer_may_view_and_overwrite_its_input(tmp_path):
+    @darknet_py.layer("double")
+    class Double(darknet_py.Layer):
+        def forward(self, x):
+            return x.view(x.shape[0], -1).mul_(2).view(x.shape)
+
+    files = save_pair(tmp_path, cfg_text(conv(2), "double", *HEAD, net=NET))
+    outputs = darknet_py.dump(files[0], weights=files[1]).outputs
+    assert (outputs[1] == 2 * outputs[0]).all()
+    same(*(Detector(*files, engine=name)(picture(), 0.05) for name in ("torch", "openvino")))
+
+
+def test_an_undeclared_shape_is_one_line():
+    @darknet_py.layer("half")
+    class Half(darknet_py.Layer):
+        def forward(self, x):
+            return x[:, :, ::2, ::2]
+
+    net = Darknet.load(cfg_text(conv(2), "half", *HEAD, net=NET).encode(), None)
+    with pytest.raises(DarknetError, match=r"\[half\].*16x16x2.*32x32x2.*self.shape"):
+        net(torch.rand(1, 3, 32, 32))
+
+
+@pytest.mark.parametrize("decorator", ["layer", "activation"])
+def test_a_decorator_needs_its_name(decorator):
+    with pytest.raises(DarknetError, match="needs the name"):
+        getattr(darknet_py, decorator)(darknet_py.Layer)

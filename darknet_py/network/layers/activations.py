@@ -96,6 +96,8 @@ OWN: dict[str, Activation] = {}
 
 def activation(name: str) -> Callable[[Activation], Activation]:
     """Register a function of one tensor as `activation=name`, in any layer."""
+    if not isinstance(name, str):
+        raise DarknetError('an activation needs the name in the cfg, as in @activation("h_swish")')
     if name in IN_CONVOLUTIONS:
         raise DarknetError(f"{name} is one of Darknet's activations; give yours another name")
 

@@ -186,6 +186,8 @@ def is_ours(code: object) -> bool:
 
 def layer(kind: str) -> Callable[[L], L]:
     """Register a class as the layer of the sections named `kind`."""
+    if not isinstance(kind, str):
+        raise DarknetError('a layer needs the name of its section, as in @layer("se")')
     kind = kind.lower()
 
     def register(cls: L) -> L:
