@@ -11,6 +11,7 @@ from darknet_py.cli.ray import LOCAL, connected
 from darknet_py.cli.shared import Args
 from darknet_py.common import kinds
 from darknet_py.common.errors import UsageError
+from darknet_py.common.redaction import redact
 from darknet_py.common.text import printable
 
 if TYPE_CHECKING:
@@ -117,6 +118,9 @@ def run(args: Args) -> int:
 
 
 def _check(args: Args) -> None:
+    for source in args.sources:  # before the default model is downloaded for nothing
+        if source.lower().endswith(".onnx") and not (args.model or args.cfg):
+            raise UsageError(f"{redact(source)}: is a model; give it as --model")
     if not any((args.table, args.save, args.show, args.json, args.csv, args.labels, args.crops)):
         args.table, args.save = True, None if args.ray else DEFAULT_FOLDER
     if [args.table, args.json == "-", args.csv == "-"].count(True) > 1:

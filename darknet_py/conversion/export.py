@@ -103,6 +103,7 @@ def export(
             f"{cfg}: dialect {spec.dialect}, resize {spec.resize_for(resize)}{named_in(names_file)}"
         )
         with Task("converting", 1, "") as task:
+            task.step(0)  # a conversion cannot be stopped once it has begun
             converted, error = convert(module := target.form(net), target)
             task.step()
         for path, data in target.files(converted, module, names).items():

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from darknet_py.conversion.end_to_end import EndToEnd
 from darknet_py.conversion.forms import Openable, Raw, WithNms, Yolov8
 from darknet_py.conversion.settings import Settings
+from darknet_py.engines.exported import FORMAT
 from darknet_py.engines.spec import Spec
 from darknet_py.media.resize import OPENCV_MODES
 from darknet_py.network.graph import Form
 from darknet_py.network.layers.heads import AnchorHead, Region
 
-FORMAT = 1
 BOX_FORMATS = {
     "plain": "cx, cy, w, h as fractions of the input",
     "yolov8": "cx, cy, w, h in pixels of the input",
@@ -20,7 +20,7 @@ BOX_FORMATS = {
 }
 
 
-def _description(form: Form, names: Sequence[str], settings: Settings) -> str:
+def _description(form: Form, names: Sequence[str], settings: Settings, weights: list[str]) -> str:
     """All that opening the file again takes. Notes are left out, since they can hold paths."""
     facts = {
         "format": FORMAT,
@@ -30,6 +30,7 @@ def _description(form: Form, names: Sequence[str], settings: Settings) -> str:
         "resize": form.spec.resize_for(settings.resize),
         "precision": settings.precision,
         "tensors": form.tensors if isinstance(form, Openable) else None,
+        "weights": weights,
     }
     return json.dumps(facts, ensure_ascii=False)
 
@@ -78,7 +79,10 @@ def _as_ultralytics(spec: Spec, names: Sequence[str], batch: int | None) -> dict
     return {key: str(value) for key, value in facts.items()}
 
 
-def metadata(form: Form, names: Sequence[str], settings: Settings) -> dict[str, str]:
+def metadata(
+    form: Form, names: Sequence[str], settings: Settings, weights: list[str]
+) -> dict[str, str]:
+    """`weights` is their fingerprint."""
     spec = form.spec
     preprocessing = _preprocessing(spec, spec.resize_for(settings.resize))
     if isinstance(form, EndToEnd):  # the rest is inside the file
@@ -87,7 +91,7 @@ def metadata(form: Form, names: Sequence[str], settings: Settings) -> dict[str, 
         "names": json.dumps(list(names), ensure_ascii=False),
         "preprocessing": json.dumps(preprocessing),
         "dialect": spec.dialect,
-        "darknet_py": _description(form, names, settings),
+        "darknet_py": _description(form, names, settings, weights),
     }
     if spec.heads:
         nms: dict[str, object] = {"kind": spec.nms_kind, "beta": spec.nms_beta}

@@ -19,6 +19,7 @@ from darknet_py.conversion.metadata import metadata
 from darknet_py.conversion.opsets import LOWEST, OPSET, lower
 from darknet_py.conversion.settings import Settings
 from darknet_py.conversion.suppression import Selection
+from darknet_py.engines.exported import fingerprint
 from darknet_py.engines.onnx_runtime import session
 from darknet_py.network.darknet import Darknet
 from darknet_py.network.graph import Form
@@ -83,7 +84,7 @@ class Onnx:
     def files(
         self, converted: onnx.ModelProto, form: Form, names: Sequence[str]
     ) -> Mapping[Path, bytes]:
-        model, facts = converted, metadata(form, names, self.settings)
+        model, facts = converted, metadata(form, names, self.settings, fingerprint(converted))
         del self._session, model.graph.output[len(form.outputs) :], model.metadata_props[:]
         model.producer_name, model.producer_version = MARK, __version__
         for key, value in facts.items():

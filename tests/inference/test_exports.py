@@ -190,3 +190,7 @@ def test_the_slim_package_runs_an_export_and_says_what_else_needs(exported, qr):
         (complaint,) = dpy(*line, status=1).stderr.splitlines()
         assert "without tools/slim" in complaint
         assert ("exporting" in complaint) == (line[0] == "export")
+
+
+def test_an_export_among_the_sources_is_pointed_out(dpy):
+    dpy.refuses("detect", "photo.jpg", "my.onnx", says="give it as --model", status=2)
