@@ -40,7 +40,8 @@ class Openable(Plain):
 
     def __init__(self, net: Darknet, batch: int | None = None) -> None:
         super().__init__(net, batch)
-        has_tree = any(getattr(layer, "tree", None) for layer in net.heads or [net.last])
+        ends: tuple[object, ...] = (*net.heads, net.last)
+        has_tree = any(getattr(layer, "tree", None) for layer in ends)
         self.roles = self.outputs + ["gate" if net.heads else "ranked"] * has_tree
         self.tensors = {"images": "images"} | {role: self.prefix + role for role in self.roles}
         self.probes = tuple(
