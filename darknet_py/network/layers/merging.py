@@ -140,14 +140,19 @@ class Shortcut(Layer):
             return (x if self.alpha == 1 else x * self.alpha) + other
         c, h, w = map(min, mine, theirs)
         take, put = max(1, theirs.w // mine.w), max(1, mine.w // theirs.w)
-        other = other[:, :c, : h * take : take, : w * take : take]
+        other = _sampled(other[:, :c, : h * take, : w * take], take)
         if self.alpha != 1:  # only the cells that get an addend are scaled
-            other = other + (self.alpha - 1) * x[:, :c, : h * put : put, : w * put : put]
+            other = other + (self.alpha - 1) * _sampled(x[:, :c, : h * put, : w * put], put)
         if put > 1:
             other = F.pad(other.reshape(-1, c * h, 1, w), [0, 0, 0, put - 1])
             other = F.pad(other.reshape(-1, c, h * put * w, 1), [0, put - 1])
             other = other.reshape(-1, c, h * put, w * put)
         return x + F.pad(other, [0, mine.w - w * put, 0, mine.h - h * put, 0, mine.c - c])
+
+
+def _sampled(x: Tensor, step: int) -> Tensor:
+    """Every `step`th row and column. ncnn has no slice with a step."""
+    return x if step == 1 else F.max_pool2d(x, 1, step)
 
 
 def _is_strided(a: Shape, b: Shape) -> bool:

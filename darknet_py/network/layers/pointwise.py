@@ -72,7 +72,8 @@ class L2Norm(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         length = (x * x).sum(1, keepdim=True).sqrt()
-        return x / (length + (length == 0))  # zeros stay 0, as on the GPU; the CPU gives NaN
+        # Zeros stay 0, as on the GPU; the CPU gives NaN. ncnn has no comparisons, hence the sign.
+        return x / (length + (1 - length.sign()))
 
 
 @layer("normalization")
