@@ -176,8 +176,8 @@ class ConvBlock(nn.Module):
 
 
 def _sign(x: Tensor) -> Tensor:
-    """+1 above zero and -1 elsewhere. torch.sign would keep a zero."""
-    return (x > 0).to(x.dtype) * 2 - 1
+    """+1 above zero and -1 elsewhere. The sign alone keeps a zero; ncnn has no comparison."""
+    return x.sign().relu() * 2 - 1
 
 
 class MatrixBlock(nn.Module):

@@ -57,8 +57,12 @@ class Route(Layer):
         parts = list(inputs)
         if any(planes(part).c % self.groups for part in parts):
             return self._uneven(parts)
-        if self.groups > 1:
-            parts = [part.chunk(self.groups, 1)[self.group] for part in parts]
+        if self.groups > 1:  # not chunk(), whose unused pieces ncnn would list as outputs
+            sizes = [planes(part).c // self.groups for part in parts]
+            parts = [
+                part[:, self.group * n : (self.group + 1) * n]
+                for part, n in zip(parts, sizes, strict=True)
+            ]
         if self.flat:
             parts = [part.flatten(1)[:, :, None, None] for part in parts]
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
