@@ -112,4 +112,12 @@ def _format(settings: Settings) -> Format[Any]:
             from darknet_py.conversion.onnx_target import Onnx
 
             return Onnx(settings)
+        case ".param":
+            from darknet_py.conversion.ncnn_target import Ncnn
+
+            return Ncnn(settings)
+        case ".tflite":
+            from darknet_py.conversion.litert_target import LiteRt
+
+            return LiteRt(settings)
     raise UsageError(f"{settings.out}: an export's name ends in .onnx, .param or .tflite")
