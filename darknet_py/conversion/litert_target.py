@@ -114,8 +114,9 @@ class LiteRt:
         for x in batches:
             found, expected = self.run(converted, form, x), form.named(torch.from_numpy(x))
             gap = {name: np.abs(found[name] - y.numpy()) for name, y in expected.items()}
-            if "boxes" in gap:  # only what either would report, and in pixels
-                passes = np.maximum(found["scores"], expected["scores"].numpy()) > THRESHOLD
+            if "boxes" in gap:  # only what either would report, or else the best; in pixels
+                scores = np.maximum(found["scores"], expected["scores"].numpy())
+                passes = scores >= min(THRESHOLD, scores.max())
                 gap["boxes"] = gap["boxes"][passes.any(-1)] * (form.net.size * 2)
                 gap["scores"] = gap["scores"][passes]
             for name, values in gap.items():
