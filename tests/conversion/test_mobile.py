@@ -242,7 +242,7 @@ def test_a_strangers_file_is_kept(dpy, out, theirs, content):
         ("m.param --precision int8 --calibrate .", "use fp32 or fp16"),
         ("m.param --with-nms", "--with-nms"),
         ("m.tflite --end-to-end", "--end-to-end"),
-        ("m.tflite --yolov8", "--yolov8"),
+        ("m.tflite --yolov8", ["yolov8", "is for .onnx files"]),
         ("m.tflite --opset 13", "--opset"),
     ],
 )
