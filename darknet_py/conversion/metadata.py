@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from darknet_py.conversion.end_to_end import EndToEnd
-from darknet_py.conversion.forms import Openable, Raw, WithNms, Yolov8
+from darknet_py.conversion.forms import Openable, WithNms, Yolov8
 from darknet_py.conversion.settings import Settings
 from darknet_py.engines.exported import FORMAT
 from darknet_py.engines.spec import Spec
@@ -51,7 +51,7 @@ def _preprocessing(spec: Spec, mode: str) -> dict[str, object]:
     }
 
 
-def _heads(form: Raw) -> list[dict[str, object]]:
+def _heads(form: Form) -> list[dict[str, object]]:
     """How to decode each output. `anchors` are the ones that its mask picks."""
     heads = []
     for head, output in zip(form.net.heads, form.outputs, strict=True):
@@ -82,7 +82,7 @@ def _as_ultralytics(spec: Spec, names: Sequence[str], batch: int | None) -> dict
 def metadata(
     form: Form, names: Sequence[str], settings: Settings, weights: list[str]
 ) -> dict[str, str]:
-    """`weights` is their fingerprint."""
+    """`weights` is their fingerprint, in a file that we can open again."""
     spec = form.spec
     preprocessing = _preprocessing(spec, spec.resize_for(settings.resize))
     if isinstance(form, EndToEnd):  # the rest is inside the file
@@ -98,7 +98,7 @@ def metadata(
         if isinstance(form, WithNms | EndToEnd):
             nms |= {"score_threshold": settings.threshold, "overlap_threshold": settings.nms}
         facts["nms"] = json.dumps(nms)
-        if isinstance(form, Raw):
+        if settings.form == "raw":
             facts["heads"] = json.dumps(_heads(form))
         else:
             facts["box_format"] = BOX_FORMATS.get(settings.form, BOX_FORMATS["plain"])
