@@ -14,6 +14,7 @@ PAIR = "--cfg my.cfg --weights my.weights"
 COMMANDS = {  # what each does, and an example
     "detect": ("find objects in pictures, folders, videos and streams", f"photo.jpg {PAIR}"),
     "classify": ("rank the classes of pictures", f"photo.jpg {PAIR} --top 3"),
+    "serve": ("answer HTTP requests, as DeepStack does", f"{PAIR} --port 32168"),
     "info": ("list a cfg's layers, and check weights against it", "my.cfg my.weights"),
     "compare": ("compare every layer with Darknet's, or two dumps", f"photo.jpg {PAIR}"),
     "dump": ("write every layer's output to an .npz file", f"photo.jpg {PAIR} -o ours.npz"),

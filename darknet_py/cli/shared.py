@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from darknet_py import zoo
 from darknet_py.cli.console import say
@@ -15,10 +15,7 @@ from darknet_py.common.redaction import redact
 from darknet_py.engines.options import CHOICES, NMS, THRESHOLD, Options, checked_size
 from darknet_py.jobs.lines import encode, to_stdout
 
-if TYPE_CHECKING:
-    from darknet_py.inference.runner import Runner
-
-M = TypeVar("M", bound="Runner")
+M = TypeVar("M")
 Args = argparse.Namespace
 Target = argparse.ArgumentParser | argparse._ArgumentGroup
 
@@ -46,6 +43,12 @@ def at_least(least: int) -> Callable[[str], int]:
         return value
 
     return integer
+
+
+def port(text: str) -> int:
+    if not 0 <= (value := int(text)) < 1 << 16:
+        raise argparse.ArgumentTypeError(f"{text} is not from 0 to 65535")
+    return value
 
 
 def size(text: str) -> tuple[int, int] | None:
@@ -147,7 +150,7 @@ def options(args: Args, **changes: Any) -> Options:
         raise UsageError(str(error)) from error
 
 
-def open_model(kind: type[M], args: Args, **changes: Any) -> M:
+def open_model(kind: Callable[..., M], args: Args, **changes: Any) -> M:
     with redirect_stdout(sys.stderr):  # NNCF's bars would land among our results
         return kind(
             args.cfg, args.weights, args.names, model=args.model, **vars(options(args, **changes))

@@ -33,7 +33,7 @@ def chunks(items: Iterable[T], most: int, size: Callable[[T], int] = _nothing) -
         yield chunk
 
 
-class _Room:
+class Room:
     """Admits items while there are few enough, and they are small enough."""
 
     def __init__(self, most: int) -> None:
@@ -68,7 +68,7 @@ def ordered_map(
         yield from map(function, items)
         return
     pending: SimpleQueue[tuple[Future[R], int] | BaseException | None] = SimpleQueue()
-    room, pool = _Room(2 * workers), ThreadPoolExecutor(workers, "dpy")
+    room, pool = Room(2 * workers), ThreadPoolExecutor(workers, "dpy")
 
     def feed() -> None:
         try:

@@ -55,7 +55,7 @@ class Classifier(Runner):
 
     def __call__(self, image: Any, top: int = 5) -> Classification | list[Classification]:
         """Classify a path, a BGR array, a PIL image, encoded bytes, or a list of those."""
-        classify = partial(self._classify, _checked(top))
+        classify = partial(self.infer, _checked(top))
         if isinstance(image, list | tuple):
             return [best for _, best in self._stream([picture_series(image)], classify, None)]
         frame = picture_frame(image)
@@ -70,9 +70,10 @@ class Classifier(Runner):
     def process(
         self, series: Iterable[Series], top: int, on_error: ErrorHandler | None
     ) -> Generator[tuple[Frame, Classification], None, None]:
-        return self._stream(series, partial(self._classify, _checked(top)), on_error)
+        return self._stream(series, partial(self.infer, _checked(top)), on_error)
 
-    def _classify(self, top: int, loaded: Loaded, many: bool) -> list[Classification]:
+    def infer(self, top: int, loaded: Loaded, many: bool) -> list[Classification]:
+        """One batch, on this thread."""
         with self.engine.pool(many).lane() as lane:
             lane.fill([image for _, image in loaded], self.resize)
             outputs = {name: lane.fetch(y).copy() for name, y in lane.run(len(loaded)).items()}

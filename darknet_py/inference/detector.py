@@ -60,7 +60,7 @@ class Detector(Runner):
         if isinstance(image, list | tuple):
             return [found for _, found in self.process([picture_series(image)], request)]
         frame = picture_frame(image)
-        return self._detect(request, [(frame, frame.load())], False)[0]
+        return self.infer(request, [(frame, frame.load())], False)[0]
 
     def stream(
         self,
@@ -95,7 +95,7 @@ class Detector(Runner):
         """Each frame with what `then` makes of its detections, on a worker thread."""
 
         def infer(loaded: Loaded, many: bool) -> list[Any]:
-            pairs = zip(loaded, self._detect(request, loaded, many), strict=True)
+            pairs = zip(loaded, self.infer(request, loaded, many), strict=True)
             return [then(frame, found) for (frame, _), found in pairs]
 
         return self._stream(series, infer, on_error)
@@ -114,7 +114,8 @@ class Detector(Runner):
                 raise DarknetError(f"the model has no class {item!r}; the nearest is {hint!r}")
         return mask
 
-    def _detect(self, request: Request, loaded: Loaded, many: bool) -> list[Detections]:
+    def infer(self, request: Request, loaded: Loaded, many: bool) -> list[Detections]:
+        """One batch, on this thread."""
         with self.engine.pool(many).lane() as lane:
             lane.fill([image for _, image in loaded], self.resize)
             all_boxes, all_scores, gate = itemgetter("boxes", "scores", "gate")(

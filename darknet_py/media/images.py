@@ -82,8 +82,9 @@ class PictureFile:
             self.source = source = Source(source.name, source.path, data)
         with _decoding(source.name):
             try:
+                held = source.data is not None
                 self._page = PIL.Image.open(
-                    io.BytesIO(data) if source.data else source.path or source.name, formats=FORMATS
+                    io.BytesIO(data) if held else source.path or source.name, formats=FORMATS
                 )
             except PIL.UnidentifiedImageError:
                 raise NotAPicture(_what_it_is(source, data)) from None
