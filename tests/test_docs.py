@@ -49,6 +49,8 @@ def test_examples_run(page, files, dpy):
             continue
         if "supervision" in code:
             pytest.importorskip("trackers", reason="needs the supervision extra")
+        if "create_app" in code:
+            pytest.importorskip("fastapi_offline", reason="needs the serve extra")
         exec(code, names)
     if "tracked" in names:
         assert sorted(names["tracked"].tracker_id) == [0, 1, 2]

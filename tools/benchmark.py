@@ -46,6 +46,7 @@ def opencv_4() -> str:
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         install = ["install", "--quiet", "opencv-python-headless>=4.14,<5"]
+        install += ["fastapi", "python-multipart", "uvicorn"]
         subprocess.run([folder / "bin/pip", *install], check=True)
         (folder / "ready").touch()
     return str(folder / "bin/python")
@@ -90,9 +91,9 @@ class Subject:
             map(str, [python, TOOLS / "peer.py", kind, self.cfg, self.weights, self.size, *more])
         )
 
-    def dpy(self, *more: object) -> list[str]:
+    def dpy(self, *more: object, command: str = "detect") -> list[str]:
         files = ["--cfg", self.cfg, "--weights", self.weights, "--device", "cpu"]
-        return list(map(str, [sys.executable, "-m", "darknet_py", "detect", *more, *files]))
+        return list(map(str, [sys.executable, "-m", "darknet_py", command, *more, *files]))
 
 
 def start_peer(command: Sequence[str], stack: ExitStack) -> Timer | None:

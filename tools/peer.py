@@ -3,7 +3,8 @@
     peer.py KIND CFG WEIGHTS WxH PICTURE [FILE]
 
 It loads the model, then answers each line on stdin, a number of seconds, with a median time.
-The kinds 'script' and 'video' are instead whole OpenCV jobs, which run once.
+The kinds 'script' and 'video' are instead whole OpenCV jobs, which run once, and 'server' is
+FastAPI around OpenCV, with a port in FILE's place.
 """
 
 import ctypes
@@ -12,6 +13,7 @@ import os
 import runpy
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable
 from importlib import import_module
@@ -96,7 +98,23 @@ def video() -> None:
             print(json.dumps([np.asarray(part).tolist() for part in found]), file=lines)
 
 
-if kind == "video":
-    video()
+def server() -> None:
+    import fastapi
+    import uvicorn
+
+    app, model, lock = fastapi.FastAPI(), opencv_model(), threading.Lock()
+
+    @app.post("/v1/vision/detection")
+    def detect(image: fastapi.UploadFile) -> fastapi.Response:
+        pixels = cv2.imdecode(np.frombuffer(image.file.read(), np.uint8), cv2.IMREAD_COLOR)
+        with lock:
+            found = model.detect(pixels, THRESHOLD, NMS)
+        return fastapi.Response(json.dumps([np.asarray(part).tolist() for part in found]))
+
+    uvicorn.run(app, port=int(rest[0]), access_log=False)
+
+
+if kind in ("video", "server"):
+    (video if kind == "video" else server)()
 else:
     (script if kind == "script" else serve)(np.asarray(cv2.imread(picture)))
