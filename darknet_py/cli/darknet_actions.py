@@ -1,14 +1,15 @@
 """What each of Darknet's command lines does. A function is named for its last word."""
 
 import os
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from darknet_py.cli import shared
 from darknet_py.cli.console import say, tell
-from darknet_py.cli.interrupts import run_training
+from darknet_py.cli.interrupts import is_leader, run_training
 from darknet_py.cli.printing import LinesSink
 from darknet_py.cli.shared import Args
 from darknet_py.common import kinds
@@ -30,7 +31,7 @@ from darknet_py.formats.source import Source
 from darknet_py.formats.weights import WeightsFile
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector
-from darknet_py.jobs import darknet_style, pictures, screen
+from darknet_py.jobs import darknet_style, pictures, ports, screen
 from darknet_py.jobs.base import Sink
 from darknet_py.jobs.job import Failures, Job
 from darknet_py.jobs.lines import to_stdout
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 STOCK_DATA = "cfg/coco.data"
 PROMPT = b"Enter Image Path: "
+P = TypeVar("P", bound=ports.Port)
 
 
 def _detector(args: Args, names: Path | None) -> Detector:
@@ -119,6 +121,16 @@ def test(args: Args) -> int:
     return _pictures(args, detector, dialects.named(detector.spec.dialect).test_threshold)
 
 
+def _listen(stack: ExitStack, kind: type[P], host: str, number: int | None) -> P | None:
+    if not number:
+        return None
+    port = kind(host, number)
+    stack.callback(port.close)
+    reach = "this machine only" if port.is_private else "anyone who can reach it, with no password"
+    tell(f"{port.flag}: {port.url} is open to {reach}")
+    return port
+
+
 def demo(args: Args) -> int:
     sources = Sources(args.source or args.c)
     if len(sources.items) > 1:
@@ -139,9 +151,13 @@ def demo(args: Args) -> int:
         files.append(
             darknet_style.SnapshotSink(args.prefix, pictures.Inputs(sources.files()), True)
         )
-    detector = _detector(args, Data(args.data).names)
-    default = dialects.named(detector.spec.dialect).test_threshold
-    return _detect(args, detector, sources, [], files, default)
+    with ExitStack() as stack:  # the ports first: a busy one should not wait for the model
+        for kind, number in ((ports.MjpegPort, args.mjpeg_port), (ports.JsonPort, args.json_port)):
+            if port := _listen(stack, kind, args.host, number):
+                files.append(port)
+        detector = _detector(args, Data(args.data).names)
+        default = dialects.named(detector.spec.dialect).test_threshold
+        return _detect(args, detector, sources, [], files, default)
 
 
 def map(args: Args) -> None:
@@ -174,6 +190,12 @@ def calc_anchors(args: Args) -> None:
 
 
 def train(args: Args) -> int:
+    with ExitStack() as stack:
+        port = _listen(stack, ports.MjpegPort, args.host, args.mjpeg_port if is_leader() else None)
+        return _train(args, port.show_chart if port else None)
+
+
+def _train(args: Args, on_chart: Callable[[Path], None] | None) -> int:
     from darknet_py.training import trainer
 
     if args.gpus and "," in args.gpus and args.device != "cpu":
@@ -190,6 +212,7 @@ def train(args: Args) -> int:
         count_from_seen=not args.clear,
         options=shared.options(args),
         reader=read_as_darknet,
+        on_chart=on_chart,
     )
     return run_training(lambda: trainer.carry_out(plan))
 

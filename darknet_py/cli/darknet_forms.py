@@ -8,6 +8,14 @@ from darknet_py.cli import shared
 from darknet_py.cli.console import say, tell
 from darknet_py.common.errors import UsageError, warn
 
+
+def _port(text: str) -> int:
+    """0 for none, which Darknet also writes as -1."""
+    if not text.removeprefix("-").isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text} is not a port from 1 to 65535")
+    return max(int(text), 0)
+
+
 SWITCH: dict[str, Any] = {"action": "store_true"}
 FLAGS: dict[str, dict[str, Any]] = {
     "thresh": {"type": shared.fraction},
@@ -30,7 +38,8 @@ FLAGS: dict[str, dict[str, Any]] = {
     "show_imgs": SWITCH,
     "dontdraw_bbox": SWITCH,
     "benchmark_layers": SWITCH,
-    "mjpeg_port": {},
+    "mjpeg_port": {"type": _port, "metavar": "PORT"},
+    "json_port": {"type": _port, "metavar": "PORT"},
 }
 # Every form takes these. In one that does not list it, a flag that only shows something is idle.
 DEVICE = "i gpus nogpu".split()
@@ -43,15 +52,15 @@ FORMS = {
     "detector test": ("data cfg weights source?", TEST, RUN),
     "detector demo": (
         "data cfg weights source?",
-        "c thresh hier out_filename prefix dont_show ext_output letter_box",
-        RUN,
+        "c thresh hier out_filename prefix dont_show ext_output letter_box mjpeg_port json_port",
+        f"{RUN} host",
     ),
     "detector map": ("data cfg weights", "points iou_thresh thresh dont_show letter_box", RUN),
     "detector valid": ("data cfg weights", "out dont_show", RUN),
     "detector train": (
         "data cfg weights?",
-        "map mAP_epochs clear dont_show",
-        "dialect seed device threads",
+        "map mAP_epochs clear dont_show mjpeg_port",
+        "dialect seed device threads host",
     ),
     "detector calc_anchors": ("data", "num_of_clusters width height dont_show", "seed"),
     "classifier predict": ("data cfg weights source?", "t dont_show", RUN),

@@ -16,10 +16,15 @@ from darknet_py.common.progress import Progress, watched
 ECHO_SECONDS = 1  # torchrun passes on a signal that the terminal has already sent
 
 
+def is_leader() -> bool:
+    """Of the processes that torchrun starts, only the first shows anything."""
+    return not int(os.environ.get("RANK", 0))
+
+
 def run_training(work: Callable[[], object]) -> int:
     """The exit status. Until the first iteration, and the second time, a signal acts at once."""
     stop, first, show = threading.Event(), 0.0, show_progress()
-    leads, deferring = not int(os.environ.get("RANK", 0)), False
+    leads, deferring = is_leader(), False
 
     def handle(*_: object) -> None:
         nonlocal first

@@ -100,6 +100,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "default": [],
         "help": "a .py file or a module with sections or activations of your own",
     },
+    "host": {
+        "metavar": "ADDRESS",
+        "default": "127.0.0.1",
+        "help": "where to listen (default: %(default)s, for this machine only)",
+    },
     "plot": {"metavar": "FILE", "help": "write a chart (.png, .svg or .pdf)"},
 }
 MODEL = "model cfg weights names dialect resize size"

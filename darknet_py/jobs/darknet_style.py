@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,38 @@ def demo_lines(found: Detections, extended: bool) -> list[str]:
     return lines
 
 
+def _objects(found: Detections) -> list[dict[str, Any]]:
+    found = found[found.confidence > JSON_FLOOR]
+    keys = "center_x", "center_y", "width", "height"
+    return [
+        {
+            "class_id": row["class_id"],
+            "name": row["name"],
+            "relative_coordinates": dict(zip(keys, box, strict=True)),
+            "confidence": row["confidence"],
+        }
+        for row, box in zip(
+            found.to_dict()["detections"],
+            found.xywhn.astype(float).round(6).tolist(),
+            strict=True,
+        )
+    ]
+
+
+def stream_record(frame_id: int, found: Detections) -> str:
+    """With the spacing and decimals of detection_to_json(): a stream's readers cut it by those."""
+    lines = []
+    for row in _objects(found):
+        name = json.dumps(row["name"], ensure_ascii=False)
+        box = ", ".join(f'"{key}":{value:f}' for key, value in row["relative_coordinates"].items())
+        lines.append(
+            f'  {{"class_id":{row["class_id"]}, "name":{name}, '
+            f'"relative_coordinates":{{{box}}}, "confidence":{row["confidence"]:f}}}'
+        )
+    objects = ", \n".join(lines)
+    return f'{{\n "frame_id":{frame_id}, \n "objects": [ \n{objects}\n ] \n}}'
+
+
 class ResultSink(Sink):
     """`-out result.json`: one array, closed also when the job is interrupted."""
 
@@ -69,22 +102,7 @@ class ResultSink(Sink):
         self.file, self.count = LineFile(path), 0
 
     def write(self, frame: Frame, found: Detections) -> None:
-        found = found[found.confidence > JSON_FLOOR]
-        keys = "center_x", "center_y", "width", "height"
-        objects = [
-            {
-                "class_id": row["class_id"],
-                "name": row["name"],
-                "relative_coordinates": dict(zip(keys, box, strict=True)),
-                "confidence": row["confidence"],
-            }
-            for row, box in zip(
-                found.to_dict()["detections"],
-                found.xywhn.astype(float).round(6).tolist(),
-                strict=True,
-            )
-        ]
-        record = {"frame_id": self.count + 1, "filename": found.source, "objects": objects}
+        record = {"frame_id": self.count + 1, "filename": found.source, "objects": _objects(found)}
         self.file.write((",\n" if self.count else "[\n") + json.dumps(record, ensure_ascii=False))
         self.count += 1
 

@@ -225,10 +225,11 @@ def as_image(picture: Any) -> Image:
     )
 
 
-def encode_image(image: Image, name: StrPath) -> bytes:
+def encode_image(image: Image, name: StrPath, jpeg_quality: int | None = None) -> bytes:
+    settings = [] if jpeg_quality is None else [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality]
     suffix, done = os.path.splitext(name)[1], False
     with suppress(cv2.error):
-        done, data = cv2.imencode(suffix, image)
+        done, data = cv2.imencode(suffix, image, settings)
     if not done:
         raise DarknetError(f"{name}: {image.shape[1]}x{image.shape[0]} is too large for {suffix}")
     return data.tobytes()

@@ -65,6 +65,7 @@ class RunFiles:
     def __init__(self, folder: Path, stem: str) -> None:
         self.folder, self.stem = folder, stem
         self.state = folder / f"{stem}_last.state"
+        self.chart = folder / f"{stem}_chart.png"
         self._lock = FileLock(folder / f".{stem}.lock")
         self._chart_failed = False
 
@@ -137,9 +138,7 @@ class RunFiles:
             self._chart_failed = True
 
     def _draw(self, history: History) -> None:
-        with charts.chart(
-            self.folder / f"{self.stem}_chart.png", self.stem, "iteration", "loss"
-        ) as axes:
+        with charts.chart(self.chart, self.stem, "iteration", "loss") as axes:
             axes.semilogy(*zip(*history.losses, strict=True), linewidth=1)
             if history.scores:
                 right = axes.twinx()

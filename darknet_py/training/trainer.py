@@ -5,7 +5,7 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -59,6 +59,7 @@ class Plan:
     count_from_seen: bool = False  # go on from the weights' own counter, as Darknet does
     options: Options = Options()
     reader: Reader = read_image
+    on_chart: Callable[[Path], None] | None = None  # gets the file whenever it is drawn
 
 
 def carry_out(plan: Plan) -> Run:
@@ -231,6 +232,8 @@ class Trainer:
                     group.share_statistics(self.net)
                     group.by_leader(partial(self._save, scoring))
                     saved_at = time.monotonic()
+                elif iteration == first and self.plan.on_chart and group.leads:
+                    self._draw()  # a viewer need not wait for the first checkpoint
                 if stopping:
                     change = " without `restart=True`" * (self.plan.resume is False)
                     announce(f"saved iteration {iteration}; repeat the job{change} to resume")
@@ -304,7 +307,12 @@ class Trainer:
                 + ", the best so far" * best
             )
             files.checkpoint(self.net, self.stepper.optimizer, history)
-        files.draw(history)
+        self._draw()
+
+    def _draw(self) -> None:
+        self.run_files.draw(self.history)
+        if self.plan.on_chart:
+            self.plan.on_chart(self.run_files.chart)
 
     def _diverged(self, iteration: int) -> DarknetError:
         last = self.run_files.weights("last")

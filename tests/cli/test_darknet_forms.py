@@ -151,7 +151,7 @@ def test_partial(dpy, pair):
 
 
 @pytest.mark.parametrize(
-    "words", [["demo", "-json_port", "8070"], ["train", "-letter_box"], ["test", "-clear"]]
+    "words", [["train", "-json_port", "8070"], ["train", "-letter_box"], ["test", "-clear"]]
 )
 def test_an_unsupported_flag_is_refused_by_name(words, dpy):
     dpy.refuses(
