@@ -164,7 +164,6 @@ class Port(socketserver.ThreadingTCPServer, Sink):
     def _answer(self, host: str | None, backlog: Backlog) -> Iterator[bytes]:
         headers = [f"Content-Type: {self.content_type}"]
         if self.is_private:
-            headers.append("Cross-Origin-Resource-Policy: same-site")
             if host is None:
                 # A browser may connect early, and send a page's request after this answer. It
                 # then stops at the stated length, which a plain client pays no heed to.

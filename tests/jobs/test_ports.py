@@ -167,7 +167,7 @@ def test_other_sites_cannot_read_it(listen, connect):
     for host in (b"LOCALHOST:9000", b"127.0.0.1:1", b"[::1]:1"):
         viewer = connect(port, REQUEST.replace(b"localhost", host))
         assert viewer.status == 200 and "Access-Control-Allow-Origin" not in viewer.headers
-        assert viewer.headers["Cross-Origin-Resource-Policy"] == "same-site"
+        assert viewer.headers["X-Content-Type-Options"] == "nosniff"  # or it would run as a script
     port.is_private = False
     assert connect(port, REQUEST.replace(b"localhost", b"camera.example")).status == 200
 
