@@ -8,6 +8,7 @@ from typing import Any
 
 from darknet_py.dnn.models import ClassificationModel, DetectionModel
 from darknet_py.dnn.net import DnnError, readNet, readNetFromDarknet
+from darknet_py.dnn.versions import pass_for
 from darknet_py.media.opencv import cv2
 
 __all__ = [
@@ -29,8 +30,11 @@ def __getattr__(name: str) -> Any:
     return CONSTANTS[name] if name in CONSTANTS else getattr(cv2.dnn, name)
 
 
-def install() -> None:
-    """Put these names on `cv2` itself, for programs that cannot be edited."""
+def install(version: str | None = None) -> None:
+    """Put these names on `cv2` itself, for programs that cannot be edited. With the OpenCV
+    `version` that one was written for, `cv2` reports it and results have its shapes."""
+    if version is not None:
+        pass_for(version)
     for name, value in CONSTANTS.items():
         setattr(cv2.dnn, name, value)
     for function in (readNet, readNetFromDarknet):

@@ -1,14 +1,14 @@
 """`python -m darknet_py.dnn script.py ARGS`: run a script with the stand-in installed."""
 
-import os
-import runpy
-import sys
+import argparse
 
 from darknet_py import dnn
+from darknet_py.common.scripts import run_script
 
-if len(sys.argv) < 2 or not os.path.exists(sys.argv[1]):
-    sys.exit("usage: python -m darknet_py.dnn SCRIPT.py [ARGS], with a script that exists")
-dnn.install()
-sys.argv = sys.argv[1:]
-sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
-runpy.run_path(sys.argv[0], run_name="__main__")
+parser = argparse.ArgumentParser(
+    "python -m darknet_py.dnn", description="Run a script whose cv2.dnn reads Darknet files."
+)
+parser.add_argument(
+    "--opencv", dest="version", help="the OpenCV version that it was written for, such as 4.5.3"
+)
+run_script(parser, dnn.install)

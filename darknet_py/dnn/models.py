@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from darknet_py.dnn.net import DnnError, Net, is_darknet_file, readNet
+from darknet_py.dnn.versions import vector
 from darknet_py.media.opencv import cv2
 
 
@@ -77,7 +78,7 @@ class Model:
     def enableWinograd(self, useWinograd: bool) -> Self:
         return self
 
-    def predict(self, frame: Any) -> tuple[np.ndarray, ...]:
+    def predict(self, frame: Any) -> Any:
         blob = cv2.dnn.blobFromImageWithParams(_pixels(frame), self._input)
         if blob.shape[1] != self.net.channels:
             raise DnnError(f"the frame has {blob.shape[1]} channels, not {self.net.channels}")
@@ -136,7 +137,7 @@ class DetectionModel(Model):
         corner = (pixels[:, :2] - pixels[:, 2:] // 2).clip(0, extent - 1)
         boxes = np.hstack([corner, pixels[:, 2:].clip(1, extent - corner)])
         if not nmsThreshold:
-            return class_ids, scores, boxes
+            return vector(class_ids), vector(scores), boxes
         groups = np.zeros_like(class_ids) if self._across_classes else class_ids
         kept = []
         for group in np.unique(groups):
@@ -144,5 +145,7 @@ class DetectionModel(Model):
             survivors = cv2.dnn.NMSBoxes(
                 boxes[members].tolist(), scores[members].tolist(), confThreshold, nmsThreshold
             )
-            kept += members[list(survivors)].tolist()
-        return (class_ids[kept], scores[kept], boxes[kept]) if kept else ((), (), ())
+            kept += members[list(np.ravel(survivors))].tolist()
+        return (
+            (vector(class_ids[kept]), vector(scores[kept]), boxes[kept]) if kept else ((), (), ())
+        )

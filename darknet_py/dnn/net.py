@@ -12,6 +12,7 @@ import numpy as np
 from darknet_py.common import boxes
 from darknet_py.common.errors import DarknetError, nearest, warn
 from darknet_py.dnn import layers
+from darknet_py.dnn.versions import returns_vector
 from darknet_py.engines.base import Engine
 from darknet_py.engines.options import Options
 from darknet_py.formats import dialect as dialects
@@ -101,11 +102,12 @@ class Net:
     def empty(self) -> bool:
         return False
 
+    @returns_vector
     def getLayerNames(self) -> tuple[str, ...]:
         return tuple(layer.name for layer in self._layers)
 
     def getLayerId(self, layer: str) -> int:
-        return self.getLayerNames().index(layer) + 1 if layer in self._darknet_layer else -1
+        return int(self.getLayerNames().index(layer)) + 1 if layer in self._darknet_layer else -1
 
     def getLayer(self, layerId: int | str) -> LayerInfo:
         number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
@@ -113,6 +115,7 @@ class Net:
             raise DnnError(f"the network has no layer {layerId!r}")
         return self._layers[number - 1] if number else LayerInfo("_input", "", self._input_names)
 
+    @returns_vector
     def getLayerTypes(self) -> tuple[str, ...]:
         return tuple(sorted({INPUT_TYPE, *(layer.type for layer in self._layers)}))
 
@@ -136,9 +139,11 @@ class Net:
         )
         return int(shape[0] * one)
 
+    @returns_vector
     def getUnconnectedOutLayers(self) -> np.ndarray:
         return np.array(self._output_ids, np.int32)
 
+    @returns_vector
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         return tuple(self._layers[number - 1].name for number in self._output_ids)
 
@@ -195,6 +200,7 @@ class Net:
             return self.run(self._blob, [names or self._layers[-1].name])[0]
         return self.run(self._blob, names)
 
+    @returns_vector
     def run(self, blob: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, ...]:
         """All the names of one cfg section give its final output."""
         for name in names:

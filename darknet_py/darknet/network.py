@@ -1,0 +1,93 @@
+"""What a script holds in place of Darknet's network pointer, and the calls that run it."""
+
+from collections.abc import Sequence
+from ctypes import cast
+from typing import Any
+
+import numpy as np
+
+from darknet_py.common.errors import DarknetError
+from darknet_py.darknet.pictures import fitted, planes_of
+from darknet_py.darknet.structures import FLOATS, IMAGE, c_floats, read_floats
+from darknet_py.engines.base import Engine
+from darknet_py.formats.cfg import Config
+from darknet_py.formats.dialect import Dialect
+
+Outputs = dict[str, np.ndarray]  # the engine's, for one picture
+
+
+class Network:
+    def __init__(self, engine: Engine, config: Config, dialect: Dialect) -> None:
+        self.engine, self.spec, self.dialect = engine, engine.spec, dialect
+        self.label = config.source.name
+        self.size = self.spec.width, self.spec.height
+        self.shape = self.spec.channels, self.spec.height, self.spec.width
+        self.has_tree = any("tree" in section for section in config.layers)
+        # network_predict_image() never reads letter_box, and treats classifiers as detectors.
+        self.letterboxes = dialect.detector_resize == "letterbox"
+        self.last: Outputs | None = None
+
+    def run(self, planes: np.ndarray) -> Outputs:
+        with self.engine.pool(False).lane() as lane:
+            lane.put(planes.transpose(1, 2, 0)[None])
+            outputs = {name: lane.fetch(y)[0].copy() for name, y in lane.run(1).items()}
+        self.last = outputs
+        return outputs
+
+    def run_image(self, image: IMAGE, letterbox: bool = False) -> Outputs:
+        planes, channels = planes_of(image), self.spec.channels
+        if len(planes) < channels:
+            raise DarknetError(f"{self.label}: takes {channels} channels; the IMAGE has {image.c}")
+        # Darknet gives a grey network the first plane of a colour picture.
+        mode = "letterbox" if letterbox or self.letterboxes else "stretch"
+        return self.run(fitted(planes[:channels], self.size, mode))
+
+    def check_names(self, names: Sequence[object]) -> None:
+        if len(names) > self.spec.classes:
+            raise DarknetError(
+                f"{self.label}: has {self.spec.classes} classes, but there are {len(names)} "
+                "names; give the names that it was trained with"
+            )
+
+
+def network_of(net: Any) -> Network:
+    # A script for hank-ai takes all that load_network() returns to be the network.
+    net = net[0] if isinstance(net, tuple) and net else net
+    if not isinstance(net, Network):
+        raise DarknetError(f"a {type(net).__name__} is not a network; open one with load_network")
+    return net
+
+
+def _pointer(outputs: Outputs) -> Any:
+    """An engine decodes a detector's last layer, so for one of those the pointer is NULL."""
+    return cast(c_floats(outputs["output"]), FLOATS) if "output" in outputs else FLOATS()
+
+
+def predict(net: Network, data: Any) -> Any:
+    net = network_of(net)
+    return _pointer(net.run(read_floats(data, net.shape)))
+
+
+def predict_image(net: Network, image: IMAGE) -> Any:
+    return _pointer(network_of(net).run_image(image))
+
+
+def predict_image_letterbox(net: Network, image: IMAGE) -> Any:
+    return _pointer(network_of(net).run_image(image, letterbox=True))
+
+
+def network_dimensions(net: Network) -> tuple[int, int, int]:
+    channels, height, width = network_of(net).shape
+    return width, height, channels
+
+
+def network_width(net: Network) -> int:
+    return network_dimensions(net)[0]
+
+
+def network_height(net: Network) -> int:
+    return network_dimensions(net)[1]
+
+
+def reset_rnn(net: Network) -> None:
+    network_of(net).engine.reset()

@@ -1,0 +1,110 @@
+"""Lists of results, each with the types and the order of the fork that has the call."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from darknet_py.common.errors import DarknetError
+from darknet_py.common.files import StrPath
+from darknet_py.darknet.candidates import Candidates, candidates, do_nms_obj, do_nms_sort
+from darknet_py.darknet.network import Network, network_of
+from darknet_py.darknet.pictures import load_image
+from darknet_py.darknet.structures import IMAGE, METADATA
+
+Name = TypeVar("Name")
+Box = tuple[float, ...]  # centre x and y, width, height
+
+
+def _listed(
+    dets: Candidates, names: Sequence[Name], pairs: Iterable[tuple[Any, Any]]
+) -> list[tuple[Name, float, Box]]:
+    return [(names[i], dets.prob[j, i].item(), tuple(dets.xywh[j].tolist())) for j, i in pairs]
+
+
+def remove_negatives(
+    detections: Candidates, class_names: Sequence[Name], num: int
+) -> list[tuple[Name, float, Box]]:
+    """Each class that a box still has."""
+    pairs = np.argwhere(detections.prob[:num, : len(class_names)] > 0)
+    return _listed(detections, class_names, pairs)
+
+
+def remove_negatives_faster(
+    detections: Candidates, class_names: Sequence[Name], num: int
+) -> list[tuple[Name, float, Box]]:
+    """Each box with its best class. That is chosen before NMS, which may leave it a score of 0."""
+    best = detections.best[:num]
+    return _listed(detections, class_names, ((j, best[j]) for j in np.flatnonzero(best >= 0)))
+
+
+def decode_detection(detections: Iterable[tuple[Any, float, Box]]) -> list[tuple[str, str, Box]]:
+    """Confidences become percentages, as text."""
+    return [(str(name), str(round(100 * score, 2)), box) for name, score, box in detections]
+
+
+def _detect(
+    net: Network,
+    names: Sequence[Name],
+    image: IMAGE,
+    thresholds: tuple[float, float, float],
+    suppress: Callable[[Candidates, int, int, float], None],
+) -> list[tuple[Name, float, Box]]:
+    """It does not go through the network's last pass, so threads may share a network."""
+    net, (thresh, hier, nms) = network_of(net), thresholds
+    outputs = net.run_image(image)
+    dets = candidates(net, outputs, (image.w, image.h), thresh, hier)
+    net.check_names(names)
+    if nms:
+        suppress(dets, len(dets), len(names), nms)
+    return remove_negatives(dets, names, len(dets))
+
+
+def detect_image(
+    network: Network,
+    class_names: Sequence[str],
+    image: IMAGE,
+    thresh: float = 0.5,
+    hier_thresh: float = 0.5,
+    nms: float = 0.45,
+) -> list[tuple[str, str, Box]]:
+    """AlexeyAB's and hank-ai's. They sort the percentages as text, so '9.5' follows '80.1'."""
+    if isinstance(class_names, METADATA):
+        raise DarknetError("detect_image takes a list of names, such as load_network returns")
+    found = _detect(network, class_names, image, (thresh, hier_thresh, nms), do_nms_sort)
+    return sorted(decode_detection(found), key=lambda detection: detection[1])
+
+
+def _names_in(meta: METADATA) -> list[bytes]:
+    if not isinstance(meta, METADATA):
+        raise DarknetError(f"a {type(meta).__name__} is not METADATA; read that with load_meta")
+    return list(meta.names[: meta.classes])
+
+
+def detect(
+    net: Network,
+    meta: METADATA,
+    image: StrPath | bytes,
+    thresh: float = 0.5,
+    hier_thresh: float = 0.5,
+    nms: float = 0.45,
+) -> list[tuple[bytes, float, Box]]:
+    """pjreddie's: from a file, best first."""
+    found = _detect(net, _names_in(meta), load_image(image), (thresh, hier_thresh, nms), do_nms_obj)
+    return sorted(found, key=lambda detection: -detection[1])
+
+
+def classify(net: Network, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
+    """pjreddie's: every class, best first."""
+    net, names = network_of(net), _names_in(meta)
+    if net.spec.is_detector:
+        raise DarknetError(f"{net.label}: is a detector; use detect or detect_image")
+    net.check_names(names)
+    scores = net.run_image(im)["output"].tolist()
+    return sorted(zip(names, scores, strict=False), key=lambda pair: -pair[1])
+
+
+def sample(probs: Sequence[float]) -> int:
+    """An index, drawn with these weights."""
+    return random.choices(range(len(probs)), probs)[0]
