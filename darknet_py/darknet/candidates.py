@@ -53,7 +53,7 @@ def candidates(
     hier: float,
     map: Any = None,
     relative: int = 0,
-    letter: int | None = None,
+    letter: int = 0,
 ) -> Candidates:
     _check_request(net, size, hier, map)
     thresh, heads = checked_fraction("thresh", thresh), net.spec.heads
@@ -64,7 +64,7 @@ def candidates(
     rows = np.flatnonzero(passes | always)
     xywh, scores = outputs["boxes"][rows], outputs["scores"][rows]
     is_v1 = heads[-1]["kind"] == "detection"  # get_detection_detections() reads neither flag
-    if (net.letterboxes if letter is None else letter) and not is_v1:
+    if letter and not is_v1:
         plan = resize.sampling(size, net.size, 1, "letterbox")
         xywh = xywh * plan.gain + plan.offset
     if not relative or is_v1:
@@ -102,7 +102,14 @@ def get_network_boxes(
     net = network_of(net)
     if net.last is None:
         raise DarknetError("call predict_image before get_network_boxes")
-    found = candidates(net, net.last, (w, h), thresh, hier, map, relative, letter)
+    outputs = net.last
+    if letter is None:
+        letter = net.letterboxes
+    elif net.letterboxes and net.last_image:
+        # So this script is for AlexeyAB's, which has a load_net too, and meant a stretch.
+        net.letterboxes = False
+        outputs = net.run_image(net.last_image, letterbox=False)
+    found = candidates(net, outputs, (w, h), thresh, hier, map, relative, letter)
     count = getattr(num, "_obj", num)  # ctypes takes a pointer, byref() or the integer itself
     if count is not None:
         (count if isinstance(count, c_int) else count.contents).value = len(found)

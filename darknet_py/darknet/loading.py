@@ -53,7 +53,8 @@ def _open(cfg: Path, weights: Path, likely: dialects.Dialect) -> Network:
     dialect, source = _dialect(config, likely), Source.of(path_of(weights, "weights"), "weights")
     engine = open_engine(config, source, replace(_options, dialect=dialect))
     config.report(engine.spec.notes)
-    return Network(engine, config, dialect)
+    library = likely if _options.dialect == "auto" else dialect
+    return Network(engine, config, dialect, library.detector_resize == "letterbox")
 
 
 def load_net(cfg: Path, weights: Path, clear: int = 0) -> Network:

@@ -17,29 +17,30 @@ Outputs = dict[str, np.ndarray]  # the engine's, for one picture
 
 
 class Network:
-    def __init__(self, engine: Engine, config: Config, dialect: Dialect) -> None:
+    def __init__(self, engine: Engine, config: Config, dialect: Dialect, letterboxes: bool) -> None:
         self.engine, self.spec, self.dialect = engine, engine.spec, dialect
         self.label = config.source.name
         self.size = self.spec.width, self.spec.height
         self.shape = self.spec.channels, self.spec.height, self.spec.width
         self.has_tree = any("tree" in section for section in config.layers)
-        # network_predict_image() never reads letter_box, and treats classifiers as detectors.
-        self.letterboxes = dialect.detector_resize == "letterbox"
+        # pjreddie's network_predict_image() does, and AlexeyAB's never, whatever the cfg says.
+        self.letterboxes = letterboxes
         self.last: Outputs | None = None
+        self.last_image: IMAGE | None = None  # if it was `letterboxes` that chose its resize
 
     def run(self, planes: np.ndarray) -> Outputs:
         with self.engine.pool(False).lane() as lane:
             lane.put(planes.transpose(1, 2, 0)[None])
             outputs = {name: lane.fetch(y)[0].copy() for name, y in lane.run(1).items()}
-        self.last = outputs
+        self.last, self.last_image = outputs, None
         return outputs
 
-    def run_image(self, image: IMAGE, letterbox: bool = False) -> Outputs:
+    def run_image(self, image: IMAGE, letterbox: bool) -> Outputs:
         planes, channels = planes_of(image), self.spec.channels
         if len(planes) < channels:
             raise DarknetError(f"{self.label}: takes {channels} channels; the IMAGE has {image.c}")
         # Darknet gives a grey network the first plane of a colour picture.
-        mode = "letterbox" if letterbox or self.letterboxes else "stretch"
+        mode = "letterbox" if letterbox else "stretch"
         return self.run(fitted(planes[:channels], self.size, mode))
 
     def check_names(self, names: Sequence[object]) -> None:
@@ -69,7 +70,10 @@ def predict(net: Network, data: Any) -> Any:
 
 
 def predict_image(net: Network, image: IMAGE) -> Any:
-    return _pointer(network_of(net).run_image(image))
+    net = network_of(net)
+    outputs = net.run_image(image, net.letterboxes)
+    net.last_image = image
+    return _pointer(outputs)
 
 
 def predict_image_letterbox(net: Network, image: IMAGE) -> Any:

@@ -48,13 +48,14 @@ def _detect(
     net: Network,
     names: Sequence[Name],
     image: IMAGE,
+    letterbox: bool,
     thresholds: tuple[float, float, float],
     suppress: Callable[[Candidates, int, int, float], None],
 ) -> list[tuple[Name, float, Box]]:
     """It does not go through the network's last pass, so threads may share a network."""
     net, (thresh, hier, nms) = network_of(net), thresholds
-    outputs = net.run_image(image)
-    dets = candidates(net, outputs, (image.w, image.h), thresh, hier)
+    outputs = net.run_image(image, letterbox)
+    dets = candidates(net, outputs, (image.w, image.h), thresh, hier, letter=letterbox)
     net.check_names(names)
     if nms:
         suppress(dets, len(dets), len(names), nms)
@@ -72,7 +73,7 @@ def detect_image(
     """AlexeyAB's and hank-ai's. They sort the percentages as text, so '9.5' follows '80.1'."""
     if isinstance(class_names, METADATA):
         raise DarknetError("detect_image takes a list of names, such as load_network returns")
-    found = _detect(network, class_names, image, (thresh, hier_thresh, nms), do_nms_sort)
+    found = _detect(network, class_names, image, False, (thresh, hier_thresh, nms), do_nms_sort)
     return sorted(decode_detection(found), key=lambda detection: detection[1])
 
 
@@ -91,7 +92,8 @@ def detect(
     nms: float = 0.45,
 ) -> list[tuple[bytes, float, Box]]:
     """pjreddie's: from a file, best first."""
-    found = _detect(net, _names_in(meta), load_image(image), (thresh, hier_thresh, nms), do_nms_obj)
+    net, names, thresholds = network_of(net), _names_in(meta), (thresh, hier_thresh, nms)
+    found = _detect(net, names, load_image(image), net.letterboxes, thresholds, do_nms_obj)
     return sorted(found, key=lambda detection: -detection[1])
 
 
@@ -101,7 +103,7 @@ def classify(net: Network, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float
     if net.spec.is_detector:
         raise DarknetError(f"{net.label}: is a detector; use detect or detect_image")
     net.check_names(names)
-    scores = net.run_image(im)["output"].tolist()
+    scores = net.run_image(im, net.letterboxes)["output"].tolist()
     return sorted(zip(names, scores, strict=False), key=lambda pair: -pair[1])
 
 

@@ -44,7 +44,7 @@ def c_array(ctype: Any, values: Sequence[Any]) -> Any:
 
 def c_floats(array: np.ndarray) -> Any:
     """A C array over the same memory, which it keeps alive."""
-    return (c_float * array.size).from_buffer(array)
+    return (c_float * array.size).from_buffer(array.data)
 
 
 def read_floats(data: Any, shape: tuple[int, ...]) -> np.ndarray:
