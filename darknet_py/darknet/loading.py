@@ -27,7 +27,7 @@ def configure(**options: Unpack[EngineOptions]) -> None:
     global _options
     if "resize" in options:
         raise DarknetError("each of these calls has its own resize; leave out `resize`")
-    _options = Options(**options)  # type: ignore[misc]
+    _options = Options(**options)
 
 
 def set_gpu(index: int) -> None:

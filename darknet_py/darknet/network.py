@@ -1,6 +1,6 @@
 """What a script holds in place of Darknet's network pointer, and the calls that run it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import cast
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 from darknet_py.common.errors import DarknetError
 from darknet_py.darknet.pictures import fitted, planes_of
 from darknet_py.darknet.structures import FLOATS, IMAGE, c_floats, read_floats
-from darknet_py.engines.base import Engine
+from darknet_py.engines.base import Engine, Lane
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.dialect import Dialect
+from darknet_py.media.pixels import Image
 
+MODES = {True: "letterbox", False: "stretch"}
 Outputs = dict[str, np.ndarray]  # the engine's, for one picture
 
 
@@ -28,20 +30,29 @@ class Network:
         self.last: Outputs | None = None
         self.last_image: IMAGE | None = None  # if it was `letterboxes` that chose its resize
 
-    def run(self, planes: np.ndarray) -> Outputs:
+    def _run(self, fill: Callable[[Lane], None]) -> Outputs:
         with self.engine.pool(False).lane() as lane:
-            lane.put(planes.transpose(1, 2, 0)[None])
+            fill(lane)
             outputs = {name: lane.fetch(y)[0].copy() for name, y in lane.run(1).items()}
         self.last, self.last_image = outputs, None
         return outputs
+
+    def run(self, planes: np.ndarray) -> Outputs:
+        return self._run(lambda lane: lane.put(planes.transpose(1, 2, 0)[None]))
+
+    def run_bytes(self, pixels: Image, letterbox: bool) -> Outputs:
+        """What run_image gives for the IMAGE of a BGR picture, by `Detector`'s faster resize."""
+        if (channels := self.spec.channels) not in (1, 3):
+            raise DarknetError(f"{self.label}: takes {channels} channels; a picture has 3")
+        image = pixels if channels == 3 else pixels[:, :, 2:].repeat(3, 2)
+        return self._run(lambda lane: lane.fill([image], MODES[letterbox]))
 
     def run_image(self, image: IMAGE, letterbox: bool) -> Outputs:
         planes, channels = planes_of(image), self.spec.channels
         if len(planes) < channels:
             raise DarknetError(f"{self.label}: takes {channels} channels; the IMAGE has {image.c}")
         # Darknet gives a grey network the first plane of a colour picture.
-        mode = "letterbox" if letterbox else "stretch"
-        return self.run(fitted(planes[:channels], self.size, mode))
+        return self.run(fitted(planes[:channels], self.size, MODES[letterbox]))
 
     def check_names(self, names: Sequence[object]) -> None:
         if len(names) > self.spec.classes:

@@ -87,7 +87,7 @@ def load_image(path: StrPath | bytes, w: int = 0, h: int = 0, channels: int | No
     """Only hank-ai's takes `channels`, and it resizes with OpenCV."""
     pixels = read_as_darknet(path_of(path, "picture"))
     size = (w, h) if w and h else (pixels.shape[1], pixels.shape[0])
-    _check_size(*size, 3)
+    _check_size(size[0], size[1], 3)
     if channels is not None:
         pixels = resize.by_opencv(pixels, size, "opencv-exact")
     pixels = with_channels(pixels, 1 if channels == 1 else 3)[:, :, ::-1]

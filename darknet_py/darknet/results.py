@@ -10,8 +10,8 @@ from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import StrPath
 from darknet_py.darknet.candidates import Candidates, candidates, do_nms_obj, do_nms_sort
 from darknet_py.darknet.network import Network, network_of
-from darknet_py.darknet.pictures import load_image
-from darknet_py.darknet.structures import IMAGE, METADATA
+from darknet_py.darknet.structures import IMAGE, METADATA, path_of
+from darknet_py.media.images import read_as_darknet
 
 Name = TypeVar("Name")
 Box = tuple[float, ...]  # centre x and y, width, height
@@ -44,19 +44,12 @@ def decode_detection(detections: Iterable[tuple[Any, float, Box]]) -> list[tuple
     return [(str(name), str(round(100 * score, 2)), box) for name, score, box in detections]
 
 
-def _detect(
-    net: Network,
+def _survivors(
+    dets: Candidates,
     names: Sequence[Name],
-    image: IMAGE,
-    letterbox: bool,
-    thresholds: tuple[float, float, float],
     suppress: Callable[[Candidates, int, int, float], None],
+    nms: float,
 ) -> list[tuple[Name, float, Box]]:
-    """It does not go through the network's last pass, so threads may share a network."""
-    net, (thresh, hier, nms) = network_of(net), thresholds
-    outputs = net.run_image(image, letterbox)
-    dets = candidates(net, outputs, (image.w, image.h), thresh, hier, letter=letterbox)
-    net.check_names(names)
     if nms:
         suppress(dets, len(dets), len(names), nms)
     return remove_negatives(dets, names, len(dets))
@@ -73,7 +66,11 @@ def detect_image(
     """AlexeyAB's and hank-ai's. They sort the percentages as text, so '9.5' follows '80.1'."""
     if isinstance(class_names, METADATA):
         raise DarknetError("detect_image takes a list of names, such as load_network returns")
-    found = _detect(network, class_names, image, False, (thresh, hier_thresh, nms), do_nms_sort)
+    net = network_of(network)
+    net.check_names(class_names)
+    outputs = net.run_image(image, letterbox=False)  # not net.last, so that threads may share it
+    dets = candidates(net, outputs, (image.w, image.h), thresh, hier_thresh)
+    found = _survivors(dets, class_names, do_nms_sort, nms)
     return sorted(decode_detection(found), key=lambda detection: detection[1])
 
 
@@ -92,9 +89,12 @@ def detect(
     nms: float = 0.45,
 ) -> list[tuple[bytes, float, Box]]:
     """pjreddie's: from a file, best first."""
-    net, names, thresholds = network_of(net), _names_in(meta), (thresh, hier_thresh, nms)
-    found = _detect(net, names, load_image(image), net.letterboxes, thresholds, do_nms_obj)
-    return sorted(found, key=lambda detection: -detection[1])
+    net, names = network_of(net), _names_in(meta)
+    net.check_names(names)
+    pixels = read_as_darknet(path_of(image, "picture"))
+    outputs, size = net.run_bytes(pixels, net.letterboxes), (pixels.shape[1], pixels.shape[0])
+    dets = candidates(net, outputs, size, thresh, hier_thresh, letter=net.letterboxes)
+    return sorted(_survivors(dets, names, do_nms_obj, nms), key=lambda detection: -detection[1])
 
 
 def classify(net: Network, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
