@@ -23,7 +23,7 @@ class _OfAModel(argparse.Action):
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--host", default="127.0.0.1", help="any other needs DPY_API_KEY")
+    parser.add_argument("--host", default="127.0.0.1", help="beyond loopback, set DPY_API_KEY")
     parser.add_argument("--port", type=shared.port, default=32168, help="default: %(default)s")
     parser.add_argument(
         "--queue",

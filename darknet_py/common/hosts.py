@@ -1,9 +1,17 @@
 """Tell this machine from others, for whatever listens on a port."""
 
 import re
+import socket
 from ipaddress import ip_address
+from typing import Any
 
-LOCAL_NAME = r"(?i)([\w.-]+\.)?localhost\.?|host\.docker\.internal|[\d.]+|\[[\da-f:.]+\]|"
+LOCAL_NAME = r"([\w.-]+\.)?localhost\.?|host\.docker\.internal|[\d.]+|\[[\da-f:.]+\]"
+
+
+def address_of(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
+    """IPv4, if the name has both kinds."""
+    family, *_, address = min(socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM))
+    return family, address
 
 
 def is_loopback(address: str) -> bool:
@@ -13,6 +21,8 @@ def is_loopback(address: str) -> bool:
         return False
 
 
-def is_local_name(host: str) -> bool:
-    """Whether a Host header is a bare address, or a name that no stranger's DNS answers for."""
-    return bool(re.fullmatch(LOCAL_NAME, re.sub(r":\d+$", "", host)))
+def is_local_name(host: str, own: str = "localhost") -> bool:
+    """Whether a Host header is a number, or a name that no stranger's DNS answers for. Any site
+    can point its own name at loopback, and its pages are then of our origin."""
+    name = re.sub(r":\d+$", "", host.lower())
+    return name == own or bool(re.fullmatch(LOCAL_NAME, name))

@@ -4,7 +4,6 @@ The job only leaves each part in its viewers' backlogs. A thread for each viewer
 
 import errno
 import http.client
-import ipaddress
 import os
 import socket
 import socketserver
@@ -16,9 +15,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from darknet_py.common.errors import DarknetError, first_line
+from darknet_py.common.hosts import address_of, is_local_name, is_loopback
 from darknet_py.inference.detections import Detections
 from darknet_py.jobs.base import Sink
 from darknet_py.jobs.darknet_style import stream_record
@@ -93,12 +92,6 @@ def _requested_host(client: socket.socket) -> str | None:
         client.settimeout(None)
 
 
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    return False
-
-
 class Port(socketserver.ThreadingTCPServer, Sink):
     """Listens from its creation until `close`. Any path gives the stream."""
 
@@ -113,9 +106,8 @@ class Port(socketserver.ThreadingTCPServer, Sink):
         self._viewers: dict[socket.socket, Backlog] = {}
         self._changed = threading.Condition()
         try:
-            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            self.address_family, *_, address = min(found, key=lambda row: row[0])  # IPv4 first
-            super().__init__(address[:2], socketserver.BaseRequestHandler)  # type: ignore[arg-type]
+            self.address_family, address = address_of(host, port)
+            super().__init__(address, socketserver.BaseRequestHandler)
         except (OSError, UnicodeError) as error:
             is_port = getattr(error, "errno", None) in (errno.EADDRINUSE, errno.EACCES)
             reason = getattr(error, "strerror", None) or first_line(error)
@@ -124,7 +116,7 @@ class Port(socketserver.ThreadingTCPServer, Sink):
                 + ("choose another port" if is_port else "give `host` an address of this machine")
             ) from error
         bound, port = self.socket.getsockname()[:2]
-        self.is_private = _is_loopback(bound)
+        self.is_private = is_loopback(bound)
         self.url = f"http://[{bound}]:{port}/" if ":" in bound else f"http://{bound}:{port}/"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -168,18 +160,11 @@ class Port(socketserver.ThreadingTCPServer, Sink):
                 # A browser may connect early, and send a page's request after this answer. It
                 # then stops at the stated length, which a plain client pays no heed to.
                 headers.append("Content-Length: 0")
-            elif not self._is_own(host):
+            elif not is_local_name(host, self._name):
                 yield _refusal("403 Forbidden", f"open this as {self.url}")
                 return
         yield _head("200 OK", *headers)
         yield from self.body(backlog)
-
-    def _is_own(self, host: str) -> bool:
-        """Any other name may be a web site's, pointed at this machine: DNS rebinding."""
-        with suppress(ValueError):
-            name = urlsplit(f"//{host}").hostname or ""
-            return name == self._name or _is_loopback(name)
-        return False
 
     def close(self) -> None:
         self.shutdown()

@@ -91,9 +91,8 @@ class Guard:
     def _check_sender(self, request: Request) -> None:
         if _is_foreign(request):
             raise HTTPException(403, "pages from another origin may not use this server")
-        # Any site can point its own name at loopback, and is then of the same origin.
         near = request.client is None or is_loopback(request.client.host)
-        if not self._key and not (near and is_local_name(request.headers.get("host", ""))):
+        if not self._key and not (near and is_local_name(request.headers.get("host", "localhost"))):
             raise HTTPException(403, "without DPY_API_KEY, this server answers only as localhost")
 
     def _check_key(self, given: str) -> None:

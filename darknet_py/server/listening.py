@@ -10,17 +10,16 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from darknet_py.common import limits
 from darknet_py.common.errors import DarknetError, UsageError
-from darknet_py.common.hosts import is_loopback
+from darknet_py.common.hosts import address_of, is_loopback
 
 
 def reserve(host: str, port: int, has_key: bool) -> socket.socket:
     """A socket that is bound, but takes no connection yet."""
     try:
-        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
-        family, kind, protocol, _, address = min(found)  # IPv4, if the name has both
-        if not has_key and not is_loopback(str(address[0])):
+        family, address = address_of(host, port)
+        if not has_key and not is_loopback(address[0]):
             raise UsageError(f"other machines can reach {address[0]}; set DPY_API_KEY to serve it")
-        bound = socket.socket(family, kind, protocol)
+        bound = socket.socket(family, proto=socket.IPPROTO_TCP)  # or asyncio leaves Nagle on
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
         try:
             bound.bind(address)
