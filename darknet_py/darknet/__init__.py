@@ -12,12 +12,12 @@ from ctypes import *  # noqa: F403
 from typing import Unpack
 
 from darknet_py.darknet.candidates import (
-    DETNUMPAIR,
     do_nms_obj,
     do_nms_sort,
     get_network_boxes,
     network_predict_batch,
 )
+from darknet_py.darknet.library import lib, nothing
 from darknet_py.darknet.loading import (
     configure,
     load_meta,
@@ -60,7 +60,7 @@ from darknet_py.darknet.showing import (
     version_short,
     version_string,
 )
-from darknet_py.darknet.structures import BOX, DETECTION, IMAGE, METADATA, c_array
+from darknet_py.darknet.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, c_array
 from darknet_py.engines.options import EngineOptions
 
 __all__ = [
@@ -89,6 +89,7 @@ __all__ = [
     "get_network_boxes",
     "init_cpu",
     "letterbox_image",
+    "lib",
     "load_image",
     "load_meta",
     "load_net",
@@ -123,12 +124,8 @@ __all__ = [
 __all__ += [name for name in dir(ctypes) if name in globals() and not name.startswith("_")]
 
 
-def _nothing(*_: object) -> None:
-    """Python frees what a script lets go of, and there is no C library to start or to quieten."""
-
-
-free_image = free_detections = free_batch_detections = free_network_ptr = free_ptrs = _nothing
-init_cpu = set_verbose = set_output_stream = _nothing
+free_image = free_detections = free_batch_detections = free_network_ptr = free_ptrs = nothing
+init_cpu = set_verbose = set_output_stream = nothing
 network_predict = predict
 
 

@@ -1,8 +1,7 @@
 """Darknet's array of detections: the boxes of a pass, and the two kinds of NMS on them."""
 
-from ctypes import c_int
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,15 @@ from darknet_py.common.boxes import Size
 from darknet_py.common.errors import DarknetError
 from darknet_py.darknet.network import Network, Outputs, network_of
 from darknet_py.darknet.pictures import data_of
-from darknet_py.darknet.structures import BOX, DETECTION, IMAGE, c_floats, read_floats
+from darknet_py.darknet.structures import (
+    BOX,
+    DETECTION,
+    DETNUMPAIR,
+    IMAGE,
+    c_floats,
+    read_floats,
+    write_int,
+)
 from darknet_py.engines.options import checked_fraction
 from darknet_py.inference.nms import suppress
 from darknet_py.media import resize
@@ -38,11 +45,6 @@ class Candidates:
     def reorder(self, order: np.ndarray) -> None:
         for array in (self.xywh, self.objectness, self.prob, self.best):
             array[: len(order)] = array[order]
-
-
-class DETNUMPAIR(NamedTuple):
-    num: int
-    dets: Candidates
 
 
 def candidates(
@@ -110,9 +112,7 @@ def get_network_boxes(
         net.letterboxes = False
         outputs = net.run_image(net.last_image, letterbox=False)
     found = candidates(net, outputs, (w, h), thresh, hier, map, relative, letter)
-    count = getattr(num, "_obj", num)  # ctypes takes a pointer, byref() or the integer itself
-    if count is not None:
-        (count if isinstance(count, c_int) else count.contents).value = len(found)
+    write_int(num, len(found))
     return found
 
 

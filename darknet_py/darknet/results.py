@@ -57,20 +57,27 @@ def _survivors(
 
 def detect_image(
     network: Network,
-    class_names: Sequence[str],
+    class_names: Sequence[str] | METADATA,
     image: IMAGE,
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
     nms: float = 0.45,
-) -> list[tuple[str, str, Box]]:
-    """AlexeyAB's and hank-ai's. They sort the percentages as text, so '9.5' follows '80.1'."""
-    if isinstance(class_names, METADATA):
-        raise DarknetError("detect_image takes a list of names, such as load_network returns")
+    debug: bool = False,
+) -> list[tuple[Any, Any, Box]]:
+    """AlexeyAB's and hank-ai's. They sort the percentages as text, so '9.5' follows '80.1'.
+
+    AlexeyAB's older one took METADATA and `debug`, and answered in the form of `detect`.
+    """
     net = network_of(network)
-    net.check_names(class_names)
+    names: Sequence[Any] = (
+        _names_in(class_names) if isinstance(class_names, METADATA) else class_names
+    )
+    net.check_names(names)
     outputs = net.run_image(image, letterbox=False)  # not net.last, so that threads may share it
     dets = candidates(net, outputs, (image.w, image.h), thresh, hier_thresh)
-    found = _survivors(dets, class_names, do_nms_sort, nms)
+    found = _survivors(dets, names, do_nms_sort, nms)
+    if isinstance(class_names, METADATA):
+        return sorted(found, key=lambda detection: -detection[1])
     return sorted(decode_detection(found), key=lambda detection: detection[1])
 
 
@@ -87,14 +94,16 @@ def detect(
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
     nms: float = 0.45,
+    debug: bool = False,
 ) -> list[tuple[bytes, float, Box]]:
-    """pjreddie's: from a file, best first."""
+    """pjreddie's, and AlexeyAB's older one: from a file, best first."""
     net, names = network_of(net), _names_in(meta)
     net.check_names(names)
     pixels = read_as_darknet(path_of(image, "picture"))
     outputs, size = net.run_bytes(pixels, net.letterboxes), (pixels.shape[1], pixels.shape[0])
     dets = candidates(net, outputs, size, thresh, hier_thresh, letter=net.letterboxes)
-    return sorted(_survivors(dets, names, do_nms_obj, nms), key=lambda detection: -detection[1])
+    suppress = do_nms_obj if net.letterboxes else do_nms_sort
+    return sorted(_survivors(dets, names, suppress, nms), key=lambda detection: -detection[1])
 
 
 def classify(net: Network, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from ctypes import POINTER, Structure, c_char_p, c_float, c_int
+from ctypes import POINTER, Structure, c_char_p, c_float, c_int, py_object
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,10 @@ class DETECTION(Structure):
     )
 
 
+class DETNUMPAIR(Structure):
+    _fields_ = (("num", c_int), ("dets", py_object))
+
+
 class IMAGE(Structure):
     """Planes of floats from 0 to 1, red first."""
 
@@ -40,6 +44,13 @@ class METADATA(Structure):
 
 def c_array(ctype: Any, values: Sequence[Any]) -> Any:
     return (ctype * len(values))(*values)
+
+
+def write_int(target: Any, value: int) -> None:
+    """For an `int *`, ctypes takes a pointer, byref(), the integer itself or None."""
+    target = getattr(target, "_obj", target)
+    if target is not None:
+        (target if isinstance(target, c_int) else target.contents).value = value
 
 
 def c_floats(array: np.ndarray) -> Any:

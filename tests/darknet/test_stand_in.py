@@ -51,6 +51,24 @@ for nms in (lib.do_nms_obj, lib.do_nms_sort):
     rows = [(i, dets[j].prob[i], dets[j].bbox) for j in range(count.value) for i in (0, 1)]
     print([(i, score, (b.x, b.y, b.w, b.h)) for i, score, b in rows if score])
 """
+# As the newer darknet.py files bind it: the path in a variable, pointer types, and the C names.
+COPY = """
+import ctypes as ct
+class DETNUMPAIR(ct.Structure):
+    _fields_ = [("num", ct.c_int), ("dets", ct.c_void_p)]
+PAIRS = ct.POINTER(DETNUMPAIR)
+libpath = "libdarknet.so"
+lib = ct.CDLL(libpath, ct.RTLD_GLOBAL)
+lib.network_predict_batch.restype = PAIRS
+opened, unused = lib.load_network, lib.no_such_call
+from_array = lib.ndarray_to_image
+net, sides = opened(b"net.cfg", b"net.weights", 0), (ct.c_int(), ct.c_int(), ct.c_int())
+lib.darknet_network_dimensions(net, *sides)
+lib.network_predict_image(net, lib.load_image_color(b"in.png", 0, 0))
+lib.free_network(net)
+print(*(side.value for side in sides), lib.get_metadata(b"net.data").classes)
+from_array(None)
+"""
 NAMES = ["0", "1"]
 
 
@@ -179,6 +197,26 @@ def test_the_runner_comes_before_a_darknet_py_beside_the_script():
     assert "absent.weights" in line
     pytest.importorskip("openvino", reason="only OpenVINO's models are cached")
     assert python(*command, "net.weights").stdout == "True 1\nFalse\n"
+
+
+def test_the_runner_takes_a_copy_of_the_newer_bindings():
+    Path("copied.py").write_text(COPY)
+    done = python("-m", "darknet_py.darknet", "copied.py", status=1)
+    assert done.stdout == "32 32 3 2\n"
+    (line,) = done.stderr.splitlines()
+    assert "ndarray_to_image" in line
+
+
+def test_alexeyabs_older_calls_take_metadata(pair):
+    net, meta = darknet.load_net_custom(*pair), darknet.load_meta(b"net.data")
+    image = darknet.load_image(b"in.png", 0, 0)
+    wanted = Detector(*pair, engine="torch")("in.png", 0.3)
+    expected = list(zip(wanted.class_id, wanted.confidence, centres(wanted.xyxy), strict=True))
+    agree(darknet.detect(net, meta, b"in.png", 0.3), expected)
+    found = darknet.detect_image(net, meta, image, thresh=0.3, debug=False)
+    agree(found, expected)
+    assert tuple(map(type, found[0])) == (bytes, float, tuple)
+    assert darknet.lib.network_width(net) == 32
 
 
 def test_bad_input_is_refused(pair):
