@@ -52,6 +52,11 @@ def run(args: shared.Args) -> None:
     def stem(given: str) -> str:
         return given if given in zoo.MODELS else Path(given).stem
 
+    for own in args.models:
+        if len(args.models) > 1 and not own.keys() & {"model", "cfg"}:
+            raise UsageError(
+                f"one --{next(iter(own))} belongs to no model; give one for each --model or --cfg"
+            )
     names = [m.get("as", stem(m.get("cfg") or m.get("model") or zoo.DEFAULT)) for m in args.models]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(f"two models are named {twice}; rename one with --as NAME")

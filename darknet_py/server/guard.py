@@ -35,13 +35,12 @@ def refusal(error: HTTPException) -> JSONResponse:
     return JSONResponse(body, error.status_code, error.headers)
 
 
-def _key_in(headers: Headers) -> str | None:
+def _keys_in(headers: Headers) -> list[bytes]:
     scheme, _, token = headers.get("authorization", "").encode("latin-1").partition(b" ")
     if scheme.lower() == b"basic":  # a browser's prompt, or an address with a password
         with suppress(ValueError):
             token = base64.b64decode(token).partition(b":")[2]
-    token = token or headers.get("x-api-key", "").encode("latin-1")
-    return token.decode(errors="replace") or None
+    return [token, headers.get("x-api-key", "").encode("latin-1")]
 
 
 def _is_foreign(request: Request) -> bool:
@@ -73,13 +72,12 @@ class Guard:
 
         try:
             self._check_sender(request)
-            if key := _key_in(request.headers):
-                self._check_key(key)
             if stated := int(request.headers.get("content-length", 0)):
                 self._check_size(stated, stated)
                 self._check_room()
             request.state.upload = await _read(request.headers, body())
-            self._check_key(key or request.state.upload.fields.get("api_key", ""))
+            in_form = request.state.upload.fields.get("api_key", "").encode(errors="replace")
+            self._check_key([*_keys_in(request.headers), in_form])
             await self.app(scope, receive, send)
         except HTTPException as error:
             await refusal(error)(scope, receive, send)
@@ -95,8 +93,9 @@ class Guard:
         if not self._key and not (near and is_local_name(request.headers.get("host", "localhost"))):
             raise HTTPException(403, "without DPY_API_KEY, this server answers only as localhost")
 
-    def _check_key(self, given: str) -> None:
-        if self._key and not hmac.compare_digest(given.encode(), self._key.encode()):
+    def _check_key(self, given: list[bytes]) -> None:
+        """Any one will do, since Authorization may be meant for a proxy in front."""
+        if self._key and not any(hmac.compare_digest(key, self._key.encode()) for key in given):
             prompt = {"WWW-Authenticate": 'Basic realm="dpy", charset="UTF-8"'}
             raise HTTPException(401, "Incorrect api key", prompt)
 

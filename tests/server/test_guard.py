@@ -45,6 +45,9 @@ def test_a_key_guards_every_route_but_health(serve):
         assert status(url, auth=(b"any", key.encode())) == expected
         assert status(url, headers={"Authorization": f"Bearer {key}".strip().encode()}) == expected
         assert status(url, headers={"X-API-Key": key.encode(), "Host": "nvr.lan"}) == expected
+        proxy = "someone", "the proxy's own password"
+        assert status(url, auth=proxy, data={"api_key": key}) == expected
+        assert status(url, auth=proxy, headers={"X-API-Key": key.encode()}) == expected
         listing = requests.post(f"{url}/v1/vision/custom/list", {"api_key": key})
         assert listing.status_code == expected
 

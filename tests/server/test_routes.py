@@ -152,6 +152,8 @@ def test_the_command_checks_its_address_and_names_first(dpy, monkeypatch):
     dpy.refuses("serve", "--host", "0.0.0.0", says="set DPY_API_KEY", status=2)
     dpy.refuses("serve", *QR, *QR, says="--as NAME", status=2)
     with socket.create_server(("127.0.0.1", 0)) as taken:
+        twice = "--size", 160, "--size", 192, "--port", taken.getsockname()[1]
+        dpy.refuses("serve", *QR, *twice, says="one --size belongs to no model", status=2)
         dpy.refuses("serve", "--port", taken.getsockname()[1], says="another --host or --port")
 
 
