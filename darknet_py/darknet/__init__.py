@@ -133,4 +133,6 @@ def install(**options: Unpack[EngineOptions]) -> None:
     """Make `import darknet` give this module, whatever lies on the path."""
     if options:
         configure(**options)
-    sys.modules["darknet"] = sys.modules[__name__]
+    # From above a clone of Darknet, scripts write `from darknet import darknet`.
+    ours = sys.modules["darknet"] = sys.modules["darknet.darknet"] = sys.modules[__name__]
+    vars(ours)["darknet"] = ours

@@ -199,6 +199,14 @@ def test_the_runner_comes_before_a_darknet_py_beside_the_script():
     assert python(*command, "net.weights").stdout == "True 1\nFalse\n"
 
 
+def test_the_runner_stands_in_for_a_clone_named_darknet():
+    Path("above.py").write_text(
+        "from darknet import darknet\nfrom darknet.darknet import load_net\n"
+        "print(load_net is darknet.load_net)\n"
+    )
+    assert python("-m", "darknet_py.darknet", "above.py").stdout == "True\n"
+
+
 def test_the_runner_takes_a_copy_of_the_newer_bindings():
     Path("copied.py").write_text(COPY)
     done = python("-m", "darknet_py.darknet", "copied.py", status=1)
