@@ -57,6 +57,8 @@ def run(args: shared.Args) -> None:
             raise UsageError(
                 f"one --{next(iter(own))} belongs to no model; give one for each --model or --cfg"
             )
+        if "cfg" in own and "weights" not in own:
+            raise UsageError(f"{own['cfg']}: needs its weights; give --weights after it")
     names = [m.get("as", stem(m.get("cfg") or m.get("model") or zoo.DEFAULT)) for m in args.models]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(f"two models are named {twice}; rename one with --as NAME")

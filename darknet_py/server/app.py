@@ -101,7 +101,7 @@ def create_app(
 
     @app.post("/v1/vision/custom/{name}", openapi_extra=boxes, **protocol)
     async def detect(request: Request, name: str) -> Response:
-        asked = deepstack.min_confidence(request.state.upload.fields)
+        asked = deepstack.min_confidence(request.query_params.get("min_confidence", ""))
         least, room = (threshold, deepstack.FRIGATE_ROOM) if asked is None else (asked, None)
         rows, seconds = await run(
             request, name, lambda found: deepstack.predictions(found[:room]), least, nms

@@ -11,8 +11,8 @@ FRIGATE_ROOM = 20  # it fails on more, and is the client that sends no min_confi
 CORNERS = ("x_min", "y_min", "x_max", "y_max")
 
 
-def min_confidence(fields: dict[str, str]) -> float | None:
-    if not (text := fields.get("min_confidence", "").strip()):
+def min_confidence(text: str) -> float | None:
+    if not text.strip():
         return None
     try:
         value = float(text.replace(",", "."))  # as Windows writes it in much of the world

@@ -6,7 +6,7 @@ import hmac
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from starlette.datastructures import Headers, UploadFile
 from starlette.exceptions import HTTPException
@@ -76,8 +76,11 @@ class Guard:
                 self._check_size(stated, stated)
                 self._check_room()
             request.state.upload = await _read(request.headers, body())
-            in_form = request.state.upload.fields.get("api_key", "").encode(errors="replace")
+            fields = request.state.upload.fields
+            in_form = fields.pop("api_key", "").encode(errors="replace")
             self._check_key([*_keys_in(request.headers), in_form])
+            # A setting counts the same in the form and in the address.
+            scope["query_string"] += b"&" + urlencode(fields, errors="replace").encode()
             await self.app(scope, receive, send)
         except HTTPException as error:
             await refusal(error)(scope, receive, send)
@@ -114,8 +117,9 @@ async def _read(headers: Headers, body: AsyncGenerator[bytes, None]) -> Upload:
         async with asyncio.timeout(limits.UPLOAD_SECONDS):
             if not headers.get("content-type", "").lower().startswith("multipart/form-data"):
                 data = b"".join([chunk async for chunk in body])
-                # curl calls bare bytes a form too.
-                return Upload(dict(parse_qsl(data[:FIELD_BYTES].decode(errors="replace"))), data)
+                # Not by the stated type: curl calls a bare picture a form too.
+                text = data.decode(errors="replace") if len(data) <= FIELD_BYTES else ""
+                return Upload(dict(parse_qsl(text)), data)
             parser = MultiPartParser(headers, body, max_files=8, max_fields=64)
             parser.spool_max_size = limits.UPLOAD_BYTES  # nothing is written to disk
             form = await parser.parse()
@@ -124,9 +128,13 @@ async def _read(headers: Headers, body: AsyncGenerator[bytes, None]) -> Upload:
         raise HTTPException(408, late, {"Connection": "close"}) from None
     except MultiPartException as error:
         raise HTTPException(400, f"the form is damaged: {error.message}") from None
-    fields = {name: value for name, value in form.items() if isinstance(value, str)}
-    file, upload = form.get("image"), Upload(fields)
-    if isinstance(file, UploadFile):
-        upload = Upload(fields, await file.read(), file.filename or "")
+    fields, picture, file_name = {}, b"", ""
+    for name, value in form.items():
+        if name == "image" and isinstance(value, UploadFile):
+            picture, file_name = await value.read(), value.filename or ""
+        elif isinstance(value, UploadFile):  # some clients send every field as a file
+            fields[name] = (await value.read(FIELD_BYTES)).decode(errors="replace")
+        else:
+            fields[name] = value[:FIELD_BYTES]
     await form.close()
-    return upload
+    return Upload(fields, picture, file_name)

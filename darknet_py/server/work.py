@@ -48,7 +48,9 @@ class Workers:
         """What `then` makes of the model's answer, and the seconds that the model took."""
         data, name = request.state.upload.picture, request.state.upload.name
         if not data:
-            raise HTTPException(400, "there is no picture; send its bytes as the file 'image'")
+            raise HTTPException(
+                400, "there is no picture; send a whole form, with a named file as 'image'"
+            )
 
         def work() -> tuple[R, float]:
             file = PictureFile(Source("the upload", data=data))

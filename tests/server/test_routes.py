@@ -100,6 +100,20 @@ def test_native_routes_give_the_librarys_results(serve, qr, tmp_path):
     assert 'dpy_inference_seconds_count{model="qr"} 4.0' in metrics
 
 
+def test_a_threshold_counts_wherever_it_is_sent(serve):
+    url = serve()
+    for route, name, rows in [
+        ("vision/detection", "min_confidence", "predictions"),
+        ("models/qr", "threshold", "detections"),
+    ]:
+        for sent in [
+            {"data": PHOTO, "params": {name: 1}},
+            {"files": {"image": PHOTO}, "data": {name: 1}},
+            {"files": {"image": PHOTO, name: "1"}},
+        ]:
+            assert requests.post(f"{url}/v1/{route}", **sent).json()[rows] == []
+
+
 def test_clients_side_by_side_get_their_own_boxes(serve, qr):
     url, photo = serve() + "/v1/models/qr", cv2.imread(str(QR_PICTURE))
     images = [np.roll(photo, 9 * shift, 1) for shift in range(24)]
@@ -150,6 +164,7 @@ def test_a_request_names_no_path(serve):
 def test_the_command_checks_its_address_and_names_first(dpy, monkeypatch):
     monkeypatch.setenv("DPY_API_KEY", "")
     dpy.refuses("serve", "--host", "0.0.0.0", says="set DPY_API_KEY", status=2)
+    dpy.refuses("serve", *QR, "--weights", "a", "--cfg", "b", says="after it", status=2)
     dpy.refuses("serve", *QR, *QR, says="--as NAME", status=2)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         twice = "--size", 160, "--size", 192, "--port", taken.getsockname()[1]
