@@ -87,4 +87,15 @@ def test_the_stated_limits_are_the_real_ones():
     section = Path(ROOT, "docs/files.md").read_text("utf-8").split("## Limits")[1].split("\n#")[0]
     table = re.findall(r"^\| (.+) \| ([\d,]+) ?(\w*) \|$", section, re.MULTILINE)
     stated = {rows[row]: int(number.replace(",", "")) * units[unit] for row, number, unit in table}
+    served = {
+        "UPLOAD_SECONDS": r"takes over (\d+) (seconds)",
+        "UPLOAD_BYTES": r"body is over (\d+) (MiB)",
+        "UPLOAD_PIXELS": r"picture over ([\d,]+) (pixels)",
+        "UPLOADS_BYTES": r"in hand hold (\d+) (MiB)",
+        "WAITING": r"\| (\d+) (pictures) may wait",
+        "LEAST_THRESHOLD": r"counts as (0\.\d+)()",
+    }
+    for name, pattern in served.items():
+        number, unit = re.search(pattern, Path(ROOT, "docs/serve.md").read_text("utf-8")).groups()
+        stated[name] = float(number.replace(",", "")) * units.get(unit, 1)
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}

@@ -55,6 +55,8 @@ class Onnx:
         simple = {"plain": forms.Openable, "raw": forms.Raw, "yolov8": forms.Yolov8}
         return simple[settings.form](net, settings.batch)
 
+    # Other code can leave it off for the thread, and the exporter then fails on a class tree.
+    @torch.overrides._enable_torch_function()
     def convert(self, form: Form, example: np.ndarray) -> onnx.ModelProto:
         cfg, width = form.net.config.source.name, 4 if self.is_exact else 2
         if width * sum(layer.parameters for layer in form.spec.layers) > MAX_BYTES:

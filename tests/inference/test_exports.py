@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from support import (
     CLASSIFIER,
     DETECTOR,
@@ -73,7 +74,8 @@ def test_a_class_tree_comes_along(last, tmp_path):
     cfg, weights = save_pair(
         tmp_path, (CLASSIFIER if last == "softmax" else region) + "tree=t.tree"
     )
-    darknet_py.export(cfg, "m.onnx", weights=weights)
+    with torch._C.DisableTorchFunctionSubclass():  # as other code may leave the thread
+        darknet_py.export(cfg, "m.onnx", weights=weights)
     kind = Classifier if last == "softmax" else Detector
     expected = kind(cfg, weights, engine="torch")(picture(), 5 if last == "softmax" else 0.5)
     for engine in ENGINES:

@@ -77,14 +77,14 @@ def on_event(event, arguments):
 
 if any("default_worker" in word for word in sys.orig_argv):
     from dataclasses import replace
-    from darknet_py.inference import model
+    from darknet_py.inference import opening
 
-    def on_a_pretended_gpu(config, weights, options, real=model.open_engine):
+    def on_a_pretended_gpu(config, weights, options, real=opening.open_engine):
         with open("asked", "w") as log:
             print(options.device, options.precision, file=log)
         return real(config, weights, replace(options, device="cpu", precision="fp32"))
 
-    model.open_engine = on_a_pretended_gpu
+    opening.open_engine = on_a_pretended_gpu
     sys.addaudithook(on_event)
 """
 
