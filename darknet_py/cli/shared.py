@@ -11,7 +11,7 @@ from darknet_py import zoo
 from darknet_py.cli.console import say
 from darknet_py.common.errors import DarknetError, UsageError
 from darknet_py.common.files import write_bytes
-from darknet_py.common.redaction import redact
+from darknet_py.common.redaction import is_address, redact
 from darknet_py.engines.options import CHOICES, NMS, THRESHOLD, Options, checked_size
 from darknet_py.jobs.lines import encode, to_stdout
 
@@ -26,6 +26,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
 
     def error(self, message: str) -> NoReturn:
+        message = redact(message) if is_address(message) else message  # a secret may hold spaces
         words = " ".join(map(redact, message.split(" ")))
         raise UsageError(f"{words}; see '{self.prog} --help'")
 

@@ -228,3 +228,8 @@ def test_a_killed_live_recording_plays_up_to_its_last_seconds(serve):
 def test_an_address_where_a_file_belongs_is_redacted(qr):
     with pytest.raises(DarknetError, match=r"http://\*\*\*@127.0.0.1/a.jpg: is an address"):
         qr("http://admin:s3cret@127.0.0.1/a.jpg")
+
+
+def test_a_misplaced_address_keeps_a_secret_that_holds_a_space(dpy):
+    for address in ("rtsp://user:hush hush@camera/a", "rtsp://camera/a?token=hush hush"):
+        assert "hush" not in dpy.refuses("models", address, says="camera/a", status=2).err
