@@ -43,6 +43,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: shared.Args) -> None:
     from darknet_py import zoo
+    from darknet_py.common.hosts import url_of
     from darknet_py.inference.classifier import Classifier
     from darknet_py.inference.detector import Detector
     from darknet_py.inference.model import open_model
@@ -73,7 +74,5 @@ def run(args: shared.Args) -> None:
         # uvicorn finishes the requests in hand, and then passes the signal on to this handler.
         with on_stop(lambda *_: setattr(server, "should_exit", True)):
             bound.listen()
-            host, port = bound.getsockname()[:2]
-            host = f"[{host}]" if ":" in host else host
-            tell(f"serving {', '.join(models)} at http://{host}:{port}")
+            tell(f"serving {', '.join(models)} at {url_of(bound)}")
             server.run([bound])

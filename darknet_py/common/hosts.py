@@ -14,6 +14,11 @@ def address_of(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
     return family, address
 
 
+def url_of(bound: socket.socket) -> str:
+    host, port = bound.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def is_loopback(address: str) -> bool:
     try:
         return ip_address(address.removeprefix("::ffff:")).is_loopback

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from darknet_py.common.errors import DarknetError, first_line
-from darknet_py.common.hosts import address_of, is_local_name, is_loopback
+from darknet_py.common.hosts import address_of, is_local_name, is_loopback, url_of
 from darknet_py.inference.detections import Detections
 from darknet_py.jobs.base import Sink
 from darknet_py.jobs.darknet_style import stream_record
@@ -115,9 +115,8 @@ class Port(socketserver.ThreadingTCPServer, Sink):
                 f"{self.flag} {port}: cannot listen on {host}: {reason}; "
                 + ("choose another port" if is_port else "give `host` an address of this machine")
             ) from error
-        bound, port = self.socket.getsockname()[:2]
-        self.is_private = is_loopback(bound)
-        self.url = f"http://[{bound}]:{port}/" if ":" in bound else f"http://{bound}:{port}/"
+        self.is_private = is_loopback(self.socket.getsockname()[0])
+        self.url = f"{url_of(self.socket)}/"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def body(self, backlog: Backlog) -> Iterator[bytes]:
