@@ -86,14 +86,16 @@ class Detections:
             *(record["width"], record["height"], names, record["source"], record["frame"]),
         )
 
-    def draw(self, image: Any = None) -> Image:
+    def draw(self, image: Any = None, *, labels: bool = True) -> Image:
         """A BGR copy of the picture with the boxes and their labels on it."""
         from darknet_py.media.drawing import annotate
 
         picture = next((p for p in (image, self.image, self.source or None) if p is not None), None)
         if picture is None:
             raise DarknetError("these detections do not hold their picture; pass it to draw()")
-        return annotate(as_image(picture), self.xyxy, self.class_id, self.confidence, self.names)
+        return annotate(
+            as_image(picture), self.xyxy, self.class_id, self.confidence, self.names, labels=labels
+        )
 
     def to_supervision(self) -> "supervision.Detections":
         with needs_extra("supervision", "to_supervision()"):

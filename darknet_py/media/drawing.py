@@ -67,7 +67,13 @@ def _lettering(text: str, size: int) -> np.ndarray:
 
 
 def annotate(
-    image: Image, xyxy: np.ndarray, class_ids: np.ndarray, scores: np.ndarray, names: Sequence[str]
+    image: Image,
+    xyxy: np.ndarray,
+    class_ids: np.ndarray,
+    scores: np.ndarray,
+    names: Sequence[str],
+    track_ids: np.ndarray | None = None,
+    labels: bool = True,
 ) -> Image:
     """A copy of the picture, with boxes that come best first."""
     image = image.copy()
@@ -78,8 +84,10 @@ def annotate(
     for (x1, y1, x2, y2), class_id in zip(corners[::-1], class_ids[::-1], strict=True):
         cv2.rectangle(image, (x1, y1), (x2, y2), colour(class_id), max(1, round(size / 8)))
 
+    if not labels:
+        return image
     taken = np.zeros((height, width), bool)
-    labels = []
+    tags = []
     for (x, y, _, _), class_id, score in zip(corners, class_ids, scores, strict=True):
         name = " ".join(names[class_id].split())[:60]
         name = name if _font_name(name) is not None else f"class {class_id}"
@@ -93,7 +101,7 @@ def annotate(
         top = next((t for t in tops if not taken[t : t + h, left : left + w].any()), tops[0])
         place = np.s_[top : top + h, left : left + w]
         taken[place] = True
-        labels.append((place, text * np.array(colour(class_id), np.float32)))
-    for place, pixels in reversed(labels):  # the best on top
+        tags.append((place, text * np.array(colour(class_id), np.float32)))
+    for place, pixels in reversed(tags):  # the best on top
         image[place] = pixels
     return image

@@ -18,6 +18,7 @@ class Item(NamedTuple):
     target: Any
     source: str = ""  # how results and messages call it; this holds no secret
     name: str = ""  # a relative path without suffix, from which outputs are named
+    stride: int = 1  # of its frames, one in so many is wanted
 
 
 class Moment(NamedTuple):
@@ -28,6 +29,7 @@ class Moment(NamedTuple):
     is_live: bool = False
     is_last: bool = False
     pixel_aspect: Fraction = Fraction(1)
+    utc: float | None = None  # when a live frame arrived, as time.time() counts
 
 
 class Frame(NamedTuple):
@@ -78,3 +80,27 @@ def marking_last(frames: Iterable[Frame]) -> Iterator[Frame]:
         raise
     if held:
         yield held._replace(moment=held.moment and held.moment._replace(is_last=True))
+
+
+def strided(frames: Iterable[Frame], stride: int) -> Iterator[Frame]:
+    """One frame in `stride`, each lasting until the next. None of a live source's is held back."""
+    held, due = None, 0
+    try:
+        for frame in frames:
+            if frame.number >= due:
+                if held:
+                    yield held
+                held, due = frame, frame.number + stride
+            elif held and held.moment and (skipped := frame.moment):
+                length = skipped.start + skipped.length - held.moment.start
+                moment = held.moment._replace(length=length, is_last=skipped.is_last)
+                held = held._replace(moment=moment)
+            if held and (held.is_live or not held.moment):
+                yield held
+                held = None
+    except DarknetError:
+        if held:
+            yield held
+        raise
+    if held:
+        yield held

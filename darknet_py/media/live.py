@@ -84,7 +84,9 @@ class _Feed:
                     self._clock += Fraction(
                         round(1000 * min(now - self._before, LONGEST_PAUSE)), 1000
                     )
-                moment = frame.moment and frame.moment._replace(start=self._clock, is_live=True)
+                moment = frame.moment and frame.moment._replace(
+                    start=self._clock, is_live=True, utc=time.time()
+                )
                 with self._arrived:
                     self._frame = frame._replace(number=self._count, moment=moment)
                     self._arrived.notify()

@@ -17,7 +17,7 @@ from darknet_py.common.errors import DarknetError, warn
 from darknet_py.common.files import StrPath, writing
 from darknet_py.formats.source import Source
 from darknet_py.media import live
-from darknet_py.media.frames import Frame, Item, Moment, Series, failed, marking_last
+from darknet_py.media.frames import Frame, Item, Moment, Series, failed, marking_last, strided
 from darknet_py.media.images import (
     NotAPicture,
     PictureFile,
@@ -88,8 +88,8 @@ def series_of(item: Item, index: int = 0) -> Series:
     def guarded() -> Iterator[Frame]:
         count = 0
         try:
-            for frame in series.frames:
-                count += 1
+            for frame in strided(series.frames, item.stride) if item.stride > 1 else series.frames:
+                count = frame.number + 1
                 yield frame
         except DarknetError as error:
             yield failed(item, error, count)

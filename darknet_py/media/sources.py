@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from typing import Any
 
 from darknet_py.common.errors import DarknetError, Problems
@@ -46,10 +46,14 @@ class Sources:
     """Listing is done at once, so that a wrong name fails early; reading is lazy."""
 
     def __init__(
-        self, given: Any, reader: Reader | None = None, prompt: Callable[[], object] | None = None
+        self,
+        given: Any,
+        reader: Reader | None = None,
+        prompt: Callable[[], object] | None = None,
+        stride: int = 1,
     ) -> None:
         """With a `reader`, every file is a picture. `prompt` comes before each read of stdin."""
-        self.reader, self.prompt = reader, prompt
+        self.reader, self.prompt, self.stride = reader, prompt, stride
         self.lists: list[str] = []
         self._names, self._addresses = naming.Unique(), naming.Unique("{} ({})")
         sources = given if isinstance(given, list | tuple) else [given]
@@ -64,6 +68,7 @@ class Sources:
         self.items = list(map(self._named, items))
 
     def _named(self, item: Item) -> Item:
+        item = item._replace(stride=self.stride)
         if not item.name:
             return item
         owner = os.path.abspath(item.target) if item.kind == "file" else item.target
@@ -91,7 +96,8 @@ class Sources:
             if i.kind == "file" and suffix_of(i.target) in VIDEO_SUFFIXES
         )
         counts = [stated_frames(path) if os.path.isfile(path) else 0 for path in videos]
-        return len(self.items) - len(counts) + sum(counts) if all(counts) else None
+        wanted = sum(-(-count // self.stride) for count in counts)
+        return len(self.items) - len(counts) + wanted if all(counts) else None
 
     def _expand(self, source: Any) -> list[Item]:
         if isinstance(source, Iterator) and not is_file(source):
@@ -152,7 +158,8 @@ class Sources:
         if item.kind == "failure":
             return Series([failed(item, item.target)], in_step=True)
         if item.kind == "iterator":  # it may reuse its buffer
-            each = (frames_of(Item("object", p), i) for i, p in enumerate(item.target))
+            wanted = islice(enumerate(item.target), 0, None, item.stride)
+            each = (frames_of(Item("object", picture), index) for index, picture in wanted)
             return Series(chain.from_iterable(each), in_step=True)
         if self.reader and item.kind == "file":
             frame = picture_frame(item.target, 0, self.reader)
