@@ -13,7 +13,7 @@ from darknet_py.common.text import printable, table
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help=SOURCES)
     parser.add_argument("--top", type=shared.at_least(1), default=5, metavar="K", help="default: 5")
-    shared.add(parser, "json resume restart")
+    shared.add(parser, "stride json resume restart")
     shared.add(parser.add_argument_group("model"), shared.MODEL)
     shared.add(parser.add_argument_group("engine"), shared.ENGINE)
 
@@ -27,7 +27,7 @@ def run(args: shared.Args) -> int:
     from darknet_py.jobs.records import Records
     from darknet_py.media.sources import Sources
 
-    sources, failures = Sources(args.sources), Failures()
+    sources, failures = Sources(args.sources, stride=args.stride), Failures()
     kinds.CLASSES.check(args.json, *sources.files(), args.cfg, args.weights, args.names)
     sources.check_usable()
     classifier = shared.open_model(Classifier, args)
@@ -35,7 +35,11 @@ def run(args: shared.Args) -> int:
         args.json,
         None,
         classifier.model,
-        {"`top`": args.top, "`precision`": args.precision},
+        {
+            "`top`": args.top,
+            "`precision`": args.precision,
+            "`stride`": args.stride if args.stride > 1 else None,
+        },
         sources,
         resume,
     )

@@ -22,7 +22,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="recall points: 11, 101, or 0 for all (0)",
     )
-    shared.add(parser, "threshold nms json plot")
+    shared.add(parser, "threshold nms tile json plot")
     parser.add_argument(
         "--coco", metavar="FILE", help="score by COCO's metrics against these annotations"
     )
@@ -36,7 +36,7 @@ def run(args: shared.Args) -> None:
     shared.take_named(args)
     kinds.SCORES.check(args.json, args.data, args.coco, args.cfg, args.weights, args.names)
     given = shared.keywords(
-        args, "model weights names iou points threshold nms plot coco coco_results"
+        args, "model weights names iou points threshold nms tile plot coco coco_results"
     )
     with redirect_stdout(sys.stderr):  # NNCF's bars would land among our results
         report = darknet_py.evaluate(args.data, args.cfg, **given, **vars(shared.options(args)))

@@ -27,15 +27,17 @@ class LinesSink(Sink):
 
 
 class TableSink(Sink):
-    """A table for each picture, and one line for each frame of a video."""
+    """A table for each picture, and one line for each frame of a video that has a box."""
 
     def write(self, frame: Frame, found: Detections) -> None:
         title, names = printable(found.source), [printable(name) for name in found.class_name]
+        if found.track_id is not None:
+            tracks = zip(names, found.track_id, strict=True)
+            names = [name + f" #{track}" * bool(track >= 0) for name, track in tracks]
         if frame.moment:
-            objects = (
-                f"{name} {score:.0%}" for name, score in zip(names, found.confidence, strict=True)
-            )
-            say(f"{title} frame {found.frame}: {', '.join(objects) or 'nothing'}")
+            scores = zip(names, found.confidence, strict=True)
+            if objects := ", ".join(f"{name} {score:.0%}" for name, score in scores):
+                say(f"{title} frame {found.frame}: {objects}")
             return
         title += f" page {found.frame}" * frame.is_page
         count = f"{len(found)} object{'s' * (len(found) != 1)}"

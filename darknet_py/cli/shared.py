@@ -89,6 +89,14 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "T",
         "help": "most overlap (%(default)s; 0 for no NMS)",
     },
+    "tile": {
+        "type": size,
+        "nargs": "?",
+        "const": True,
+        "metavar": "SIZE",
+        "help": "look at overlapping tiles, for small objects (default size: the network's)",
+    },
+    "stride": {"type": at_least(1), "default": 1, "metavar": "N", "help": "take one frame in N"},
     "seed": {"type": at_least(0), "default": 0, "metavar": "N", "help": "default: 0"},
     "json": {
         "metavar": "FILE",

@@ -33,7 +33,7 @@ class Kind(NamedTuple):
             )
 
 
-_LINE = r'\{"source":"([^"\\]|\\.)*","frame":\d+,'
+_LINE = r'\{"source":"([^"\\]|\\.)*","frame":\d+,("time":[-+\d.e]+,("utc":"[^"]+",)?)?'
 DETECTIONS = Kind("a file of detections", _LINE + r'"width":\d+,"height":\d+,"detections":')
 CLASSES = Kind("a file of classes", _LINE + r'"classes":')
 TABLE = Kind("a CSV file", "source,frame,class_id,name,confidence,")

@@ -3,7 +3,7 @@
 import operator
 import re
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypedDict
 
 from darknet_py.common.errors import DarknetError
@@ -92,3 +92,9 @@ def checked_fraction(name: str, value: object) -> float:
     if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise DarknetError(f"{name} must be a number from 0 to 1, not {value!r}")
     return float(value)
+
+
+def checked_count(name: str, value: object) -> int:
+    if not (isinstance(value, Integral) and int(value) >= 1):
+        raise DarknetError(f"{name} must be 1 or more, not {value!r}")
+    return int(value)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Unpack
 
 from darknet_py.common import charts, kinds
@@ -16,8 +17,9 @@ from darknet_py.evaluation.scoring import detect_all, score
 from darknet_py.formats.dialect import in_command
 from darknet_py.formats.names import Names
 from darknet_py.formats.source import FileLike
-from darknet_py.inference.detector import Detector, Request
+from darknet_py.inference.detector import Detector
 from darknet_py.inference.model import ModelOptions
+from darknet_py.inference.request import Request, Tile, tile_size
 
 
 def evaluate(
@@ -30,6 +32,7 @@ def evaluate(
     points: int = 0,
     threshold: float = THRESHOLD,
     nms: float = NMS,
+    tile: Tile = None,
     plot: StrPath | None = None,
     coco: StrPath | None = None,
     coco_results: StrPath | None = None,
@@ -55,8 +58,9 @@ def evaluate(
         elif weights or names or options:
             raise UsageError("a Detector has its own weights, names and options; give none with it")
         classes = data.checked(len(detector.names))
+        rules = replace(rules, tile=tile_size(tile, detector.spec))
         if coco or coco_results:
-            return _by_coco(detector, images, nms, coco, coco_results)
+            return _by_coco(detector, images, rules, coco, coco_results)
         dataset = data.labelled(images, classes)
         dataset.report_unmatchable()
         report = score(detector, dataset, rules, data.difficult(len(images), classes))
@@ -68,16 +72,16 @@ def evaluate(
 def _by_coco(
     detector: Detector,
     images: Sequence[str],
-    nms: float,
+    rules: Definition,
     annotations: StrPath | None,
     out: StrPath | None,
 ) -> coco_format.CocoReport:
     truth = coco_format.Annotations(annotations, detector.names) if annotations else None
     numbering = truth.numbering if truth else coco_format.Numbering.for_names(detector.names)
     results = numbering.results(
-        detect_all(detector, images, Request(coco_format.FLOOR, nms)), images
+        detect_all(detector, images, Request(coco_format.FLOOR, rules.nms, tile=rules.tile)), images
     )
     if out:
         write_bytes(out, json.dumps(results).encode())
     metrics = truth.score(results, images) if truth else {}
-    return coco_format.CocoReport(len(images), len(results), nms, metrics, out)
+    return coco_format.CocoReport(len(images), len(results), rules.nms, metrics, out)

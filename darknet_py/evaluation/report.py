@@ -21,6 +21,7 @@ class Definition:
     threshold: float = THRESHOLD  # for precision, recall and F1
     nms: float = NMS
     floor: float = 0.005  # the lowest score that is ranked
+    tile: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         for name in ("iou", "threshold", "nms", "floor"):
@@ -33,7 +34,7 @@ class Definition:
         return (
             f"Darknet's mAP: IoU above {self.iou:g}, {curve}, scores above {self.floor:g}, NMS "
             f"{self.nms:g}, averaged over all classes (one with no labels counts as 0)"
-        )
+        ) + (", in tiles of {}x{}".format(*self.tile) if self.tile else "")
 
 
 @dataclass(frozen=True)

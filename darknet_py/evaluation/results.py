@@ -12,7 +12,8 @@ from darknet_py.evaluation.dataset import Data
 from darknet_py.evaluation.scoring import detect_all
 from darknet_py.formats.dialect import named
 from darknet_py.inference.detections import Detections
-from darknet_py.inference.detector import Detector, Request
+from darknet_py.inference.detector import Detector
+from darknet_py.inference.request import Request
 from darknet_py.media.naming import Unique, distinct_stems
 
 

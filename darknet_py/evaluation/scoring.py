@@ -11,8 +11,9 @@ from darknet_py.evaluation.dataset import DataSet
 from darknet_py.evaluation.report import ClassScore, Definition, Report
 from darknet_py.formats.labels import Labels
 from darknet_py.inference.detections import Detections
-from darknet_py.inference.detector import Detector, Request
+from darknet_py.inference.detector import Detector
 from darknet_py.inference.nms import suppress
+from darknet_py.inference.request import Request
 from darknet_py.media.frames import Frame
 from darknet_py.media.images import read_image
 from darknet_py.media.reading import Reader
@@ -73,7 +74,7 @@ def match(
     beta: float | None,
 ) -> Matches:
     """Apply NMS to one picture's candidates, and match what is left."""
-    xyxy = candidates.xyxy / np.array([candidates.width, candidates.height] * 2, np.float32)
+    xyxy = candidates.xyxyn
     kept = suppress(xyxy, candidates.confidence, candidates.class_id, rules.nms, beta)
     xyxy, class_id = xyxy[kept], candidates.class_id[kept]
     truth, iou = _best_truth(xyxy, class_id, truths)
@@ -141,9 +142,9 @@ def score(
     def matched(frame: Frame, candidates: Detections) -> Matches:
         return match(candidates, *labels[frame.source], rules, beta)
 
-    matches = list(
-        detect_all(detector, dataset.images, Request(rules.floor, 0), dataset.reader, matched)
-    )
+    # Tiles are joined after their own NMS.
+    request = Request(rules.floor, rules.nms if rules.tile else 0, tile=rules.tile)
+    matches = list(detect_all(detector, dataset.images, request, dataset.reader, matched))
     return summarize(matches, dataset, list(detector.names), rules)
 
 
@@ -152,7 +153,7 @@ def detect_all(
     images: Sequence[str],
     request: Request,
     reader: Reader = read_image,
-    then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
+    then: Callable[[Frame, Detections], Any] | None = None,
 ) -> Iterator[Any]:
     with Task("scoring", len(images), " pictures") as bar:
         for _, result in detector.process([picture_series(images, reader)], request, then=then):

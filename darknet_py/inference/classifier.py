@@ -2,13 +2,15 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.common.errors import DarknetError
+from darknet_py.engines.options import checked_count
+from darknet_py.inference.detections import origin, times_of
 from darknet_py.inference.runner import ErrorHandler, Loaded, Runner
 from darknet_py.media.frames import Frame, Series
 from darknet_py.media.images import Picture
@@ -26,13 +28,14 @@ class Classification:
     output: NDArray[np.float32]  # the network's whole output, flat
     source: str = ""
     frame: int = 0
+    time: float | None = None
+    utc: datetime | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """One line of `dpy classify --json`."""
         rows = zip(self.class_id.tolist(), self.class_name, self.confidence.tolist(), strict=True)
         return {
-            "source": self.source,
-            "frame": self.frame,
+            **origin(self.source, self.frame, self.time, self.utc),
             "classes": [
                 {"class_id": i, "name": name, "confidence": float(f"{confidence:.6g}")}
                 for i, name, confidence in rows
@@ -55,22 +58,27 @@ class Classifier(Runner):
 
     def __call__(self, image: Any, top: int = 5) -> Classification | list[Classification]:
         """Classify a path, a BGR array, a PIL image, encoded bytes, or a list of those."""
-        classify = partial(self.infer, _checked(top))
+        classify = partial(self.infer, checked_count("top", top))
         if isinstance(image, list | tuple):
             return [best for _, best in self._stream([picture_series(image)], classify, None)]
         frame = picture_frame(image)
         return classify([(frame, frame.load())], False)[0]
 
     def stream(
-        self, source: Any, top: int = 5, *, on_error: ErrorHandler | None = None
+        self, source: Any, top: int = 5, *, stride: int = 1, on_error: ErrorHandler | None = None
     ) -> Iterator[Classification]:
         """Classify lazily, in order, whatever `Detector.stream` takes."""
-        return (best for _, best in self.process(Sources(source).series(), top, on_error))
+        return (
+            best
+            for _, best in self.process(
+                Sources(source, stride=checked_count("stride", stride)).series(), top, on_error
+            )
+        )
 
     def process(
         self, series: Iterable[Series], top: int, on_error: ErrorHandler | None
     ) -> Generator[tuple[Frame, Classification], None, None]:
-        return self._stream(series, partial(self.infer, _checked(top)), on_error)
+        return self._stream(series, partial(self.infer, checked_count("top", top)), on_error)
 
     def infer(self, top: int, loaded: Loaded, many: bool) -> list[Classification]:
         """One batch, on this thread."""
@@ -83,13 +91,6 @@ class Classifier(Runner):
         ):
             best = np.argsort(-ranked, kind="stable")[:top]
             names = [self.names[i] for i in best]
-            results.append(
-                Classification(best, ranked[best], names, output, frame.source, frame.number)
-            )
+            place = frame.source, frame.number, *times_of(frame)
+            results.append(Classification(best, ranked[best], names, output, *place))
         return results
-
-
-def _checked(top: int) -> int:
-    if top < 1:
-        raise DarknetError(f"top must be 1 or more, not {top}")
-    return top

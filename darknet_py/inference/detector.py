@@ -1,36 +1,52 @@
 """Find objects in pictures, videos and streams."""
 
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from operator import itemgetter
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from darknet_py.common import boxes
-from darknet_py.common.errors import DarknetError, nearest
-from darknet_py.engines.options import NMS, THRESHOLD, checked_fraction
+from darknet_py.common.pipeline import chunks, ordered_map
+from darknet_py.engines.options import NMS, THRESHOLD, checked_count, checked_fraction
 from darknet_py.inference import nms as suppression
-from darknet_py.inference.detections import Detections
+from darknet_py.inference import tiles
+from darknet_py.inference.detections import Detections, times_of
+from darknet_py.inference.request import (
+    Classes,
+    Request,
+    Tile,
+    class_mask,
+    one_class_each,
+    tile_size,
+)
 from darknet_py.inference.runner import ErrorHandler, Loaded, Runner
+from darknet_py.inference.tracking import Tracker
 from darknet_py.media import resize
 from darknet_py.media.frames import Frame, Series
 from darknet_py.media.images import Picture
+from darknet_py.media.pixels import Image
 from darknet_py.media.reading import picture_frame
 from darknet_py.media.sources import Sources, picture_series
 
-Classes = Iterable[str | int] | str | int | None
+
+class Extras(TypedDict, total=False):
+    tile: Tile
+    agnostic: bool
+    track: bool
 
 
-@dataclass(frozen=True)
-class Request:
-    """Which boxes a caller wants."""
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.trackers = WeakKeyDictionary[Runner, Tracker]()
 
-    threshold: float = THRESHOLD
-    nms: float = NMS
-    classes: np.ndarray | None = None  # a mask over the class numbers
-    keep_image: bool = False
-    nms_in_pixels: bool = False  # as in `detector valid`; it changes the centre distance
+
+_thread = _Thread()
 
 
 class Detector(Runner):
@@ -40,7 +56,12 @@ class Detector(Runner):
 
     @overload
     def __call__(
-        self, image: Picture, threshold: float = ..., nms: float = ..., classes: Classes = ...
+        self,
+        image: Picture,
+        threshold: float = ...,
+        nms: float = ...,
+        classes: Classes = ...,
+        **extras: Unpack[Extras],
     ) -> Detections: ...
 
     @overload
@@ -50,17 +71,34 @@ class Detector(Runner):
         threshold: float = ...,
         nms: float = ...,
         classes: Classes = ...,
+        **extras: Unpack[Extras],
     ) -> list[Detections]: ...
 
     def __call__(
-        self, image: Any, threshold: float = THRESHOLD, nms: float = NMS, classes: Classes = None
+        self,
+        image: Any,
+        threshold: float = THRESHOLD,
+        nms: float = NMS,
+        classes: Classes = None,
+        *,
+        tile: Tile = None,
+        agnostic: bool = False,
+        track: bool = False,
     ) -> Detections | list[Detections]:
-        """Detect in a path, a BGR array, a PIL image, encoded bytes, or a list of those."""
-        request = self.request(threshold, nms, classes)
-        if isinstance(image, list | tuple):
-            return [found for _, found in self.process([picture_series(image)], request)]
-        frame = picture_frame(image)
-        return self.infer(request, [(frame, frame.load())], False)[0]
+        """Detect in a path, a BGR array, a PIL image, encoded bytes, or a list of those.
+        With `track`, this thread's calls are the frames of one video, until `reset()`."""
+        request, tracker = self.request(threshold, nms, classes, tile, agnostic=agnostic), None
+        if track:
+            tracker = _thread.trackers.setdefault(self, Tracker(request, self.spec.nms_exponent))
+            tracker.request = request
+            request = tracker.needs
+        if is_list := isinstance(image, list | tuple):
+            results = [found for _, found in self.process([picture_series(image)], request)]
+        else:
+            frame = picture_frame(image)
+            results = self.infer(request, [(frame, frame.load())], False)
+        results = list(map(tracker.update, results)) if tracker else results
+        return results if is_list else results[0]
 
     def stream(
         self,
@@ -69,6 +107,10 @@ class Detector(Runner):
         nms: float = NMS,
         classes: Classes = None,
         *,
+        tile: Tile = None,
+        agnostic: bool = False,
+        track: bool = False,
+        stride: int = 1,
         on_error: ErrorHandler | None = None,
     ) -> Iterator[Detections]:
         """Detect lazily, in order, in files, folders, globs, lists, videos, cameras or streams.
@@ -76,46 +118,66 @@ class Detector(Runner):
         Each result has its `source`, `frame` and `image`. An unreadable item raises, unless
         `on_error` is given to take the error instead.
         """
-        request = self.request(threshold, nms, classes, keep_image=True)
-        return (found for _, found in self.process(Sources(source).series(), request, on_error))
+        request = self.request(threshold, nms, classes, tile, agnostic=agnostic, keep_image=True)
+        series = Sources(source, stride=checked_count("stride", stride)).series()
+        tracker = Tracker(request, self.spec.nms_exponent) if track else None
+        results = self.process(series, tracker.needs if tracker else request, on_error)
+        return (found for _, found in (tracker.follow(results) if tracker else results))
+
+    def reset(self) -> None:
+        """Clear this thread's tracks and recurrent state, which last from call to call."""
+        _thread.trackers.pop(self, None)
+        super().reset()
 
     def request(
-        self, threshold: float, nms: float, classes: Classes = None, **more: bool
+        self, threshold: float, nms: float, classes: Classes = None, tile: Tile = None, **more: bool
     ) -> Request:
         threshold, nms = checked_fraction("threshold", threshold), checked_fraction("nms", nms)
-        return Request(threshold, nms, self._class_mask(classes), **more)
+        mask = class_mask(classes, self.names)
+        return Request(threshold, nms, mask, tile_size(tile, self.spec), **more)
 
     def process(
         self,
         series: Iterable[Series],
         request: Request,
         on_error: ErrorHandler | None = None,
-        then: Callable[[Frame, Detections], Any] = lambda frame, found: found,
+        then: Callable[[Frame, Detections], Any] | None = None,
     ) -> Generator[tuple[Frame, Any], None, None]:
         """Each frame with what `then` makes of its detections, on a worker thread."""
 
         def infer(loaded: Loaded, many: bool) -> list[Any]:
             pairs = zip(loaded, self.infer(request, loaded, many), strict=True)
-            return [then(frame, found) for (frame, _), found in pairs]
+            return [then(frame, found) if then else found for (frame, _), found in pairs]
 
         return self._stream(series, infer, on_error)
 
-    def _class_mask(self, classes: Classes) -> np.ndarray | None:
-        if classes is None:
-            return None
-        mask = np.zeros(len(self.names), bool)
-        for item in map(str, [classes] if isinstance(classes, str | int | np.integer) else classes):
-            if item in self.names:
-                mask |= [name == item for name in self.names]
-            elif item.isdecimal() and int(item) < len(mask):
-                mask[int(item)] = True
-            else:
-                hint = nearest(item, self.names)
-                raise DarknetError(f"the model has no class {item!r}; the nearest is {hint!r}")
-        return mask
-
     def infer(self, request: Request, loaded: Loaded, many: bool) -> list[Detections]:
-        """One batch, on this thread."""
+        """One batch."""
+        if request.tile:
+            results = [self._in_tiles(request, request.tile, *entry, many) for entry in loaded]
+        else:
+            results = self._pass(request, loaded, many)
+        if request.agnostic:
+            return [one_class_each(found, request.nms, self.spec.nms_exponent) for found in results]
+        return results
+
+    def _in_tiles(
+        self, request: Request, tile: boxes.Size, frame: Frame, image: Image, many: bool
+    ) -> Detections:
+        places = tiles.windows((image.shape[1], image.shape[0]), tile)
+        if len(places) == 1:
+            return self._pass(request, [(frame, image)], many)[0]
+        batches = chunks(
+            ((frame, image[y1:y2, x1:x2]) for x1, y1, x2, y2 in places), self.engine.batch
+        )
+        run = partial(self._pass, request, many=True)
+        parts = list(chain.from_iterable(ordered_map(run, batches, self.engine.workers(True))))
+        xyxy, scores, class_id = tiles.join(places, parts)
+        found = replace(parts[-1], xyxy=xyxy, confidence=scores, class_id=class_id)
+        beta = self.spec.nms_exponent
+        return found[suppression.suppress(found.xyxyn, scores, class_id, request.nms, beta)]
+
+    def _pass(self, request: Request, loaded: Loaded, many: bool) -> list[Detections]:
         with self.engine.pool(many).lane() as lane:
             lane.fill([image for _, image in loaded], self.resize)
             all_boxes, all_scores, gate = itemgetter("boxes", "scores", "gate")(
@@ -160,4 +222,5 @@ class Detector(Runner):
         return Detections(
             *(pixels[kept], confidence[kept], class_id[kept], width, height, self.names),
             *(frame.source, frame.number, image if request.keep_image else None),
+            *times_of(frame),
         )

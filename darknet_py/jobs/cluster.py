@@ -15,10 +15,11 @@ from darknet_py.common.progress import announce
 from darknet_py.common.redaction import redact
 from darknet_py.engines.options import Options
 from darknet_py.inference.detections import Detections
-from darknet_py.inference.detector import Detector, Request
+from darknet_py.inference.detector import Detector
 from darknet_py.inference.model import Model
 from darknet_py.inference.opening import open_engine
 from darknet_py.inference.recipe import Recipe
+from darknet_py.inference.request import Request
 from darknet_py.inference.runner import ErrorHandler
 from darknet_py.media.frames import Frame, Item, Series
 from darknet_py.media.listing import VIDEO_SUFFIXES

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from darknet_py.common import kinds
-from darknet_py.common.files import MARK, StrPath, write_bytes
+from darknet_py.common.files import StrPath, sweep
 from darknet_py.common.text import printable
 from darknet_py.inference.detections import Detections
 from darknet_py.jobs.base import Sink
 from darknet_py.jobs.lines import LineFile
 from darknet_py.jobs.pictures import Inputs
 from darknet_py.media.frames import Frame
-from darknet_py.media.images import encode_image
+from darknet_py.media.images import write_image
 
 JSON_FLOOR = 0.005
 
@@ -126,6 +126,6 @@ class SnapshotSink(Sink):
         path = self.inputs.free(Path(stem), ".jpg")
         if self.numbered:
             kinds.SNAPSHOT.check(path)
-        data = encode_image(found.draw(), path)
-        comment = b"\xff\xfe" + (len(MARK) + 2).to_bytes(2) + MARK.encode()
-        write_bytes(path, data[:-2] + comment + data[-2:], tidy=not frame.number)
+        if not frame.number:
+            sweep(path.parent.glob(".*"))
+        write_image(path, found.draw(), marked=True)

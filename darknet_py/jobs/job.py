@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 
 from darknet_py.common.errors import DarknetError
@@ -52,8 +52,8 @@ class Job:
         self.files, self.sinks, self.failures = files, [*displays, *files, *records], failures
 
     def prepare(self, frame: Frame, found: Detections) -> Detections:
-        for sink in self.files:
-            with self.failures.of_one_item():
+        for sink in self.sinks:
+            with self._guard(sink):
                 sink.prepare(frame, found)
         wanted = found.image is None or any(sink.needs_image(frame) for sink in self.sinks)
         return found if wanted else replace(found, image=None)
@@ -75,5 +75,8 @@ class Job:
 
     def _write(self, frame: Frame, found: Detections) -> None:
         for sink in self.sinks:
-            with self.failures.of_one_item() if sink in self.files else nullcontext():
+            with self._guard(sink):
                 sink.write(frame, found)
+
+    def _guard(self, sink: Sink) -> AbstractContextManager[None]:
+        return self.failures.of_one_item() if sink in self.files else nullcontext()

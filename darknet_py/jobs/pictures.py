@@ -15,13 +15,14 @@ from darknet_py.common.errors import DarknetError, warn
 from darknet_py.common.files import StrPath, sweep, write_bytes, writing
 from darknet_py.formats.labels import format_labels
 from darknet_py.inference.detections import Detections
+from darknet_py.inference.request import one_class_each
 from darknet_py.jobs.base import Sink, file_stem
 from darknet_py.media.frames import Frame
 from darknet_py.media.images import write_image
 from darknet_py.media.reading import suffix_of
 
 LONGEST_JPEG_SIDE = 65_500
-CROP = re.compile(r"(?s)[^/]+/(.*?)(?:\.frame(\d{6,}))?\.crop\d+\.(?:jpg|png)")
+CROP = re.compile(r"(?s)[^/]+/(.*?)(?:\.frame(\d{6,}))?(?:\.track\d+)?\.crop\d+\.(?:jpg|png)")
 
 
 class Inputs:
@@ -66,17 +67,17 @@ def _suffix(frame: Frame, width: int, height: int) -> str:
 
 
 class PictureSink(Sink):
-    """The mark in the name keeps a copy from replacing an original in the same folder."""
-
-    def __init__(self, folder: Path, inputs: Inputs, saved: Callable[[Path], None]) -> None:
-        self.folder, self.inputs, self.saved = folder, inputs, saved
+    def __init__(
+        self, place: Callable[[Frame, str], Path], saved: Callable[[Path], None], labels: bool
+    ) -> None:
+        """`place` is given the suffix that would suit the picture."""
+        self.place, self.saved, self.labels = place, saved, labels
         self._paths: dict[int, Path] = {}
 
     def prepare(self, frame: Frame, found: Detections) -> None:
         if frame.moment is None:
-            suffix = ".detected" + _suffix(frame, found.width, found.height)
-            path = self.inputs.free(self.folder / file_stem(frame), suffix)
-            write_image(path, found.draw())
+            path = self.place(frame, _suffix(frame, found.width, found.height))
+            write_image(path, found.draw(labels=self.labels), marked=True)
             self._paths[id(frame)] = path
 
     def write(self, frame: Frame, found: Detections) -> None:
@@ -103,32 +104,31 @@ class CropSink(Sink):
             name, suffix = Path(frame.item.name).as_posix(), os.path.splitext(frame.source)[1]
             names = name, name + suffix, name.removesuffix(suffix)
             for number, path in chain(*(self._earlier.pop(each, ()) for each in names)):
-                if number >= self.done(frame.source) and path not in self.inputs:
+                if (
+                    number >= self.done(frame.source) * frame.item.stride
+                    and path not in self.inputs
+                ):
                     with writing(path):
                         path.unlink(missing_ok=True)
 
     def prepare(self, frame: Frame, found: Detections) -> None:
-        assert found.image is not None
         if not frame.is_live:  # those cannot be made again
             self._clear(frame)
-        corners = np.hstack([np.floor(found.xyxy[:, :2]), np.ceil(found.xyxy[:, 2:])])
-        corners = corners.clip(0, [found.width, found.height] * 2).astype(int)
-        for rank, ((x1, y1, x2, y2), class_id) in enumerate(
-            zip(corners, found.class_id, strict=True)
-        ):
-            if x2 > x1 and y2 > y1:
+        for rank, (crop, class_id) in enumerate(zip(found.crops(), found.class_id, strict=True)):
+            if crop.size:
                 name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", found.names[class_id])[:60].strip(". ")
-                stem = self.folder / (name or str(class_id)) / file_stem(frame)
-                suffix = f".crop{rank}{_suffix(frame, x2 - x1, y2 - y1)}"
-                path = self.inputs.free(stem, suffix, frame.is_live or None)
-                write_image(path, found.image[y1:y2, x1:x2])
+                track = -1 if found.track_id is None else int(found.track_id[rank])
+                stem = file_stem(frame) + f".track{track}" * (track >= 0)
+                suffix = f".crop{rank}{_suffix(frame, *crop.shape[:2])}"
+                folder = self.folder / (name or str(class_id))
+                write_image(self.inputs.free(folder / stem, suffix, frame.is_live or None), crop)
 
 
 def as_labels(found: Detections) -> np.ndarray:
     """Rows of class, cx, cy, w, h: each box once, with its best class, clipped to the picture."""
-    first = np.sort(np.unique(found.xyxy, axis=0, return_index=True)[1])
-    fractions = (found.xyxy[first] / ([found.width, found.height] * 2)).clip(0, 1)
-    rows = np.column_stack([found.class_id[first], boxes.centres(fractions)])
+    found = one_class_each(found, 0, None)
+    fractions = (found.xyxy / ([found.width, found.height] * 2)).clip(0, 1)
+    rows = np.column_stack([found.class_id, boxes.centres(fractions)])
     return rows[(rows[:, 3:] > 1e-4).all(1)].astype(np.float32)
 
 

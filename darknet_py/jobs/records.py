@@ -1,6 +1,7 @@
 """A job's JSON and CSV files, taken up where an interrupted run left them."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ class Records(Sink):
         settings: dict[str, Any],
         sources: Sources,
         resume: bool | None,
+        columns: Sequence[str] = (),
     ) -> None:
         """`settings` are the options that a continued job must keep. See `Ticket.continues`."""
         results = json or csv
@@ -48,8 +50,8 @@ class Records(Sink):
             )
         sources.items = self.journal.renamed(sources.items)
         if self.continues and csv and _is_file(csv):
-            self.journal.trim_csv(csv)
-        self._csv = CsvSink(csv, self.continues) if csv else None
+            self.journal.trim_csv(csv, columns)
+        self._csv = CsvSink(csv, self.continues, columns) if csv else None
         if done := self.journal.done.total():
             announce(f"{results}: resuming after {done} frames; `restart=True` would begin anew")
 

@@ -61,19 +61,22 @@ class Journal:
                     )
                 yield record, len(line)
 
-    def trim_csv(self, path: StrPath) -> None:
+    def results(self) -> Iterator[Detections]:
+        return (Detections.from_dict(record, self.names) for record, _ in self._records())
+
+    def trim_csv(self, path: StrPath, extra: Sequence[str]) -> None:
         """Drop the rows of a frame that was cut off before the journal had it."""
         if not os.path.exists(path) and not self.rows:
             return
         with reading(path), open(path, "rb") as stream:
             reader = csv.reader(line.decode(errors="replace") for line in stream)
             try:
-                header = next(reader, COLUMNS)
+                header = next(reader, [*COLUMNS, *extra])
                 rows = sum(1 for _ in zip(range(self.rows), reader, strict=False))
             except csv.Error:
                 header, rows = [], 0
             end = stream.tell()
-        if header != COLUMNS or rows < self.rows:
+        if header != [*COLUMNS, *extra] or rows < self.rows:
             raise DarknetError(f"{path}: lacks rows of the job to continue; add `restart=True`")
         with writing(path):
             os.truncate(path, end)
@@ -120,7 +123,8 @@ class Journal:
             if item.kind != "file" or not self.frames_done(item.source):
                 return False
             is_jpeg = suffix_of(item.target) in (".jpg", ".jpeg")  # not worth opening
-            return self._skips(item.source, 1 if is_jpeg else stated_frames(item.target))
+            frames = 1 if is_jpeg else stated_frames(item.target)
+            return self._skips(item.source, -(-frames // item.stride))
 
         return [item for item in items if not (self.done and is_done(item))]
 
@@ -146,10 +150,7 @@ class Journal:
         if first.is_live or not first.number:
             return
         key = os.path.abspath(first.source)
-        records = (
-            record for record, _ in self._records() if os.path.abspath(record["source"]) == key
-        )
-        for _, record, frame in zip(
-            range(first.number), records, frames_of(first.item), strict=False
-        ):
-            yield frame, replace(Detections.from_dict(record, self.names), image=frame.load())
+        done = (found for found in self.results() if os.path.abspath(found.source) == key)
+        count = range(0, first.number, first.item.stride)
+        for _, found, frame in zip(count, done, frames_of(first.item), strict=False):
+            yield frame, replace(found, image=frame.load())

@@ -26,6 +26,7 @@ class VideoSink(Sink):
         place: Callable[[Frame], Path],
         saved: Callable[[Path], None],
         earlier: Callable[[Frame], Iterable[tuple[Frame, Detections]]] = lambda first: (),
+        labels: bool = True,
     ) -> None:
         """`earlier` gives the frames before a video's first, in a resumed job."""
         self.place, self.saved, self.earlier = place, saved, earlier
@@ -72,7 +73,7 @@ class WindowSink(Sink):
 
     title = "dpy"
 
-    def __init__(self) -> None:
+    def __init__(self, labels: bool = True) -> None:
         if not has_screen():
             raise DarknetError("there is no screen to show pictures on; use `save` instead")
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from darknet_py.common.files import StrPath
@@ -31,12 +31,14 @@ def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
 
 
 class CsvSink(Sink):
-    def __init__(self, path: StrPath, append: bool = False) -> None:
-        self.header = [] if append and os.path.isfile(path) and os.path.getsize(path) else [COLUMNS]
-        self.file = LineFile(path, append)
+    def __init__(self, path: StrPath, append: bool = False, extra: Sequence[str] = ()) -> None:
+        """`extra` are keys of the JSON, for further columns."""
+        begun = append and os.path.isfile(path) and os.path.getsize(path)
+        self.header = [] if begun else [[*COLUMNS, *extra]]
+        self.file, self.extra = LineFile(path, append), extra
 
     def write(self, frame: Frame, found: Detections) -> None:
-        start = spreadsheet_text(found.source), found.frame
+        start, record = (spreadsheet_text(found.source), found.frame), found.to_dict()
         rows = [
             [
                 *start,
@@ -44,8 +46,9 @@ class CsvSink(Sink):
                 spreadsheet_text(row["name"]),
                 row["confidence"],
                 *row["xyxy"],
+                *(row.get(key, record.get(key)) for key in self.extra),
             ]
-            for row in found.to_dict()["detections"]
+            for row in record["detections"]
         ]
         self.file.write(csv_lines([*self.header, *rows]))
         self.header = []

@@ -72,9 +72,9 @@ class Ticket:
             self._before = {}
             return False
         theirs = self._before.get("settings", {})
-        if changed := [
-            key for key, value in self._settings.items() if theirs.get(key, value) != value
-        ]:
+        # An option that the note lacks was not in use.
+        compared = [key for key in self._settings if key in theirs or (theirs and key != FOLDER)]
+        if changed := [key for key in compared if theirs.get(key) != self._settings[key]]:
             raise DarknetError(
                 f"{self.results}: holds a job with other {' and '.join(changed)}; repeat that job "
                 "as it was, name another file, or add `restart=True` to replace it"

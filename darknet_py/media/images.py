@@ -3,6 +3,7 @@
 import io
 import os
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -12,7 +13,7 @@ import numpy as np
 import PIL.Image
 
 from darknet_py.common.errors import DarknetError, first_line
-from darknet_py.common.files import StrPath, write_bytes
+from darknet_py.common.files import MARK, StrPath, write_bytes
 from darknet_py.formats.source import FileLike, Source
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image, check_pixels, from_array, from_pillow
@@ -23,6 +24,7 @@ FORMATS = "JPEG PNG BMP GIF PPM WEBP TIFF AVIF JPEG2000 SUN TGA PSD QOI PCX DDS 
 WITH_PAGES = ("TIFF", "GIF", "PNG", "WEBP", "AVIF")  # in others they are layers or previews
 SMALL_FILE = 4 << 20
 PREVIEW_TAG, ANIMATION_MILLISECONDS = 254, 100
+SAVED_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
 class NotAPicture(DarknetError):
@@ -229,6 +231,8 @@ def as_image(picture: Any) -> Image:
 def encode_image(image: Image, name: StrPath, jpeg_quality: int | None = None) -> bytes:
     settings = [] if jpeg_quality is None else [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality]
     suffix, done = os.path.splitext(name)[1], False
+    if suffix.lower() not in SAVED_SUFFIXES:
+        raise DarknetError(f"{name}: a picture's name must end in {', '.join(SAVED_SUFFIXES)}")
     with suppress(cv2.error):
         done, data = cv2.imencode(suffix, image, settings)
     if not done:
@@ -236,5 +240,18 @@ def encode_image(image: Image, name: StrPath, jpeg_quality: int | None = None) -
     return data.tobytes()
 
 
-def write_image(path: StrPath, image: Image) -> None:
-    write_bytes(path, encode_image(image, path), tidy=False)
+def write_image(path: StrPath, image: Image, marked: bool = False) -> None:
+    """A `marked` one can be told for ours, and so be replaced by the next result."""
+    data = encode_image(image, path)
+    write_bytes(path, _with_mark(data) if marked else data, tidy=False)
+
+
+def _with_mark(data: bytes) -> bytes:
+    mark = MARK.encode()
+    if data.startswith(b"\xff\xd8"):
+        return data[:-2] + b"\xff\xfe" + (len(mark) + 2).to_bytes(2) + mark + data[-2:]
+    if data.startswith(b"\x89PNG"):
+        text = b"tEXtSoftware\0" + mark
+        chunk = (len(text) - 4).to_bytes(4) + text + zlib.crc32(text).to_bytes(4)
+        return data[:-12] + chunk + data[-12:]
+    return data + mark  # the other formats state their own length

@@ -61,6 +61,9 @@ def picture_frame(picture: Any, index: int = 0, reader: Reader = read_image) -> 
     try:
         file = PictureFile(picture)
     except DarknetError as error:
+        may_be = isinstance(error, NotAPicture) and item.kind == "file" and os.path.isfile(picture)
+        if may_be and content_of(item.target) == "video":
+            error = DarknetError(f"{item.source}: is a video; stream() gives its frames")
         return failed(item, error, index)
     if file.has_pages:
         warn(f"{file.source.name}: only its first page is used; stream() gives them all")

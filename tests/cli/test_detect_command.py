@@ -209,10 +209,11 @@ def test_one_bad_file_is_one_line_and_the_rest_go_on(photos):
     Path("a/fake.mp4").write_text("hello")
     done = run("detect", "a", *QR, "--json", status=1)
     assert len(sources(done.stdout)) == 3
-    assert [line.split(": ")[1] for line in done.stderr.splitlines()[1:]] == [
+    assert [line.split(": ")[1] for line in done.stderr.splitlines()[1:3]] == [
         "a/cut.png",
         "a/fake.mp4",
     ]
+    assert done.stderr.splitlines()[3].startswith("3 pictures, 0 empty, 2 failed")
 
 
 def test_a_video_gives_every_frame_at_its_rate(dpy, tmp_path):
