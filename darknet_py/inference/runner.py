@@ -12,11 +12,12 @@ from darknet_py.formats.cfg import Config
 from darknet_py.formats.names import Names
 from darknet_py.formats.source import FileLike
 from darknet_py.inference.model import Model, ModelOptions, open_model
-from darknet_py.media.frames import Frame, Series
+from darknet_py.media.frames import Frame, Item, Series
 from darknet_py.media.pixels import Image
 
 R = TypeVar("R")
 Loaded = list[tuple[Frame, Image]]
+Step = Callable[[list[Frame]], list[Any]]
 ErrorHandler = Callable[[DarknetError], object]
 
 
@@ -76,8 +77,6 @@ class Runner:
         def work(frames: list[Frame], many: bool) -> list[Any]:
             outcomes: list[Any] = []
             for frame in frames:
-                if self.spec.stateful and frame.moment and not frame.number:
-                    self.reset()
                 try:
                     outcomes.append((frame, frame.load()))
                 except DarknetError as error:
@@ -89,16 +88,36 @@ class Runner:
         def size(frames: list[Frame]) -> int:
             return sum(frame.size for frame in frames)
 
-        for series in all_series:
-            many = series.is_bulk
-            workers = 1 if series.in_step else self.engine.workers(many)
-            batches = chunks(series.frames, self.engine.batch if many else 1, lambda f: f.size)
-            step = self.engine.in_sequence(partial(work, many=many), fresh=series.has_video)
-            for outcomes in ordered_map(step, batches, workers, size):
-                for outcome in outcomes:
-                    if not isinstance(outcome, DarknetError):
-                        yield outcome
-                    elif on_error is None:
-                        raise outcome
-                    else:
-                        on_error(outcome)
+        try:
+            for series in all_series:
+                many = series.is_bulk
+                workers = 1 if series.in_step else self.engine.workers(many)
+                batches = chunks(series.frames, self.engine.batch if many else 1, lambda f: f.size)
+                step = self._remembering(partial(work, many=many), fresh=series.has_video)
+                for outcomes in ordered_map(step, batches, workers, size):
+                    for outcome in outcomes:
+                        if not isinstance(outcome, DarknetError):
+                            yield outcome
+                        elif on_error is None:
+                            raise outcome
+                        else:
+                            on_error(outcome)
+        finally:
+            if isinstance(all_series, Generator):  # a traceback would keep its cameras running
+                all_series.close()
+
+    def _remembering(self, work: Step, fresh: bool) -> Step:
+        """`work`, with a recurrent state for each video, since their frames may alternate."""
+        of_stills = self.engine.in_sequence(work, fresh)
+        of_videos: dict[int, tuple[Item, Step]] = {}  # by identity: one may be named twice
+
+        def step(frames: list[Frame]) -> list[Any]:
+            (frame,) = frames
+            if not frame.moment:
+                return of_stills(frames)
+            key = id(frame.item)
+            if key not in of_videos:
+                of_videos[key] = frame.item, self.engine.in_sequence(work, fresh=True)
+            return (of_videos.pop(key) if frame.moment.is_last else of_videos[key])[1](frames)
+
+        return step if self.spec.stateful else of_stills

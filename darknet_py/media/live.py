@@ -1,13 +1,13 @@
 """Sources with no end: cameras, by OpenCV, and streams, by FFmpeg."""
 
-import threading
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from fractions import Fraction
 from functools import partial
 
 from darknet_py.common.errors import DarknetError, warn
+from darknet_py.media.feeds import Feed, Turns
 from darknet_py.media.frames import Frame, Item, Moment
 from darknet_py.media.images import as_image
 from darknet_py.media.opencv import cv2
@@ -15,6 +15,7 @@ from darknet_py.media.opencv import cv2
 Connection = Generator[Frame, None, None]  # ends when the source is lost
 RETRY_SECONDS = (0.2, 5.0)  # the first wait, and the longest
 LONGEST_PAUSE = 2.0  # seconds of video for a break
+CATCH_UP_SECONDS = 1.0  # at most, to get through what piled up while FFmpeg probed
 
 
 class Ended(Exception):
@@ -37,46 +38,40 @@ def open_camera(item: Item) -> Connection:
     return frames()
 
 
-def newest_frames(item: Item, first: Connection, connect: Callable[[], Connection]) -> Connection:
-    """The newest frame each time that one is asked for."""
-    feed = _Feed(item.source, first, connect)
-    try:
-        while frame := feed.newest():
-            yield frame
-    finally:
-        feed.stop()
+def pauses() -> Iterator[float]:
+    """The waits before each attempt to connect."""
+    pause, longest = RETRY_SECONDS
+    while True:
+        yield pause
+        pause = min(2 * pause, longest)
 
 
-class _Feed:
-    """Drains a live source on its own thread, and reconnects when it is lost."""
+class LiveFeed(Feed):
+    """Gives the newest frame. It drains the source all the time, and reconnects when it is lost."""
 
-    def __init__(self, name: str, first: Connection, connect: Callable[[], Connection]) -> None:
-        self._name, self._connect = name, connect
-        self._frame: Frame | None = None
-        self._count, self._clock, self._before = 0, Fraction(0), 0.0
-        self._arrived, self._stopped = threading.Condition(), threading.Event()
-        self._thread = threading.Thread(target=self._run, args=[first], daemon=True)
-        self._thread.start()
+    def __init__(self, item: Item, first: Connection, connect: Callable[[], Connection]) -> None:
+        super().__init__(())
+        self._item, self._first, self._connect = item, first, connect
+        self._count, self._due, self._clock, self._before = 0, 0, Fraction(0), 0.0
+        self._held_until = 0.0
 
-    def _run(self, first: Connection) -> None:
-        self._drain(first)
-        wait = RETRY_SECONDS[0]
-        while not self._stopped.wait(wait):
-            if wait == RETRY_SECONDS[0]:
-                warn(f"{self._name}: lost at {time.strftime('%H:%M:%S')}; reconnecting")
-            count = self._count
-            try:
-                self._drain(self._connect())
-            except Ended:
-                return
-            except DarknetError:
-                pass
-            wait = RETRY_SECONDS[0] if self._count > count else min(2 * wait, RETRY_SECONDS[1])
+    def run(self, turns: Turns) -> None:
+        self._drain(self._first, turns)
+        with suppress(Ended):
+            while not turns.stopped.wait(RETRY_SECONDS[0]):
+                warn(f"{self._item.source}: lost at {time.strftime('%H:%M:%S')}; reconnecting")
+                count = self._count
+                for pause in pauses():
+                    with suppress(DarknetError):
+                        self._drain(self._connect(), turns)
+                    if self._count > count or turns.stopped.wait(pause):
+                        break
 
-    def _drain(self, connection: Connection) -> None:
+    def _drain(self, connection: Connection, turns: Turns) -> None:
+        limit = 0.0
         with closing(connection):
             for frame in connection:
-                if self._stopped.is_set():
+                if turns.stopped.is_set():
                     return
                 # Many cameras send no times, and all start anew after a break.
                 now = time.monotonic()
@@ -87,18 +82,22 @@ class _Feed:
                 moment = frame.moment and frame.moment._replace(
                     start=self._clock, is_live=True, utc=time.time()
                 )
-                with self._arrived:
-                    self._frame = frame._replace(number=self._count, moment=moment)
-                    self._arrived.notify()
+                with turns.changed:
+                    # The first frames are old for as long as they come faster than they play.
+                    if moment and (not limit or now < self._held_until):
+                        limit = limit or now + CATCH_UP_SECONDS
+                        self._held_until = min(now + float(moment.length) / 2, limit)
+                    if self._count >= self._due:
+                        self._frame = frame._replace(number=self._count, moment=moment)
+                        turns.changed.notify_all()
                 self._count, self._before = self._count + 1, now
+        with turns.changed:
+            self._held_until = 0.0
+            turns.changed.notify_all()
 
-    def newest(self) -> Frame | None:
-        with self._arrived:
-            while self._frame is None and self._thread.is_alive():
-                self._arrived.wait(0.5)  # in steps, so that Ctrl-C gets through everywhere
-            frame, self._frame = self._frame, None
-            return frame
-
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join(2)
+    def take(self) -> Frame | None:
+        if time.monotonic() < self._held_until:
+            return None
+        if frame := super().take():  # a stride counts from here, so the next is still the newest
+            self._due = frame.number + self._item.stride
+        return frame

@@ -42,6 +42,10 @@ def suffix_of(path: StrPath) -> str:
     return os.path.splitext(path)[1].lower()
 
 
+def is_pipe(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 def open_video(item: Item) -> "Video":
     from darknet_py.media.video import Video  # FFmpeg takes a tenth of a second to load
 
@@ -81,9 +85,16 @@ def frames_of(item: Item, index: int = 0) -> Iterator[Frame]:
 def series_of(item: Item, index: int = 0) -> Series:
     """Open the source. `index` numbers a picture in memory."""
     try:
-        series = _open(item, index)
+        return open_series(item, index)
     except DarknetError as error:
         return Series([failed(item, error, index)], in_step=True)
+
+
+def open_series(item: Item, index: int = 0) -> Series:
+    """As `series_of`, but a source that cannot be opened raises."""
+    series = _open(item, index)
+    if isinstance(series.frames, live.LiveFeed):  # it has its own stride, and outlasts errors
+        return series
 
     def guarded() -> Iterator[Frame]:
         count = 0
@@ -100,7 +111,7 @@ def series_of(item: Item, index: int = 0) -> Series:
 def _open(item: Item, index: int) -> Series:
     if item.kind == "camera":
         connect = partial(live.open_camera, item)
-        return Series(live.newest_frames(item, connect(), connect), in_step=True, has_video=True)
+        return Series(live.LiveFeed(item, connect(), connect), in_step=True, has_video=True)
     if item.kind == "address":
         return _open_address(item)
     if item.kind == "file":
@@ -113,21 +124,21 @@ def _open(item: Item, index: int) -> Series:
 def _open_file(item: Item, source: Source, local: Item) -> Series:
     """`local` is the file, which may be a copy of `item`."""
     doubt: DarknetError | None = None
-    is_pipe = os.path.exists(local.target) and not os.path.isfile(local.target)
+    piped = is_pipe(local.target)
     if suffix_of(local.target) in IMAGE_SUFFIXES:
         try:
             file = PictureFile(source)
-            if is_pipe or not file.may_be_video:
+            if piped or not file.may_be_video:
                 return _pictures(item, file)
             file.close()
         except NotAPicture as error:
-            if is_pipe:
+            if piped:
                 raise
             doubt = error
     try:
         video = open_video(local)
     except DarknetError as error:
-        if doubt or is_pipe:
+        if doubt or piped:
             raise doubt or error from None
         try:
             return _pictures(item, PictureFile(source))
@@ -136,18 +147,18 @@ def _open_file(item: Item, source: Source, local: Item) -> Series:
     video.item = item
     if not video.is_picture():
         return Series(
-            map(_unrepeatable, video.frames()) if is_pipe else video.frames(),
+            map(_unrepeatable, video.frames()) if piped else video.frames(),
             is_bulk=True,
             has_video=True,
         )
     with video:
         try:
             return _pictures(
-                item, PictureFile(Source(source.name, data=video.raw()) if is_pipe else source)
+                item, PictureFile(Source(source.name, data=video.raw()) if piped else source)
             )
         except NotAPicture:
             # FFmpeg reads a few more formats, but of a HEIC picture it would give one tile.
-            if video.is_heif or is_pipe or not (frame := next(video.as_they_come(), None)):
+            if video.is_heif or piped or not (frame := next(video.as_they_come(), None)):
                 raise
             return Series([frame._replace(moment=None)], in_step=True)
 
@@ -171,7 +182,7 @@ def _open_address(item: Item) -> Series:
                 raise live.Ended
             return again.as_they_come()
 
-        frames = live.newest_frames(item, video.as_they_come(), reconnect)
+        frames = live.LiveFeed(item, video.as_they_come(), reconnect)
         return Series(frames, in_step=True, has_video=True)
     if not (video.is_picture() or video.needs_download()):
         return Series(video.frames(), is_bulk=True, has_video=True)

@@ -22,6 +22,7 @@ from darknet_py.media.reading import (
     stated_frames,
     suffix_of,
 )
+from darknet_py.media.rotation import Part, Rotation, may_be_endless
 
 
 def picture_series(pictures: Sequence[Any], reader: Reader = read_image) -> Series:
@@ -139,20 +140,35 @@ class Sources:
         return Item("file", text, text, naming.under(text, root))
 
     def series(self) -> Iterator[Series]:
-        for at_hand, group in groupby(
-            self.items, lambda i: i.kind in ("file", "object", "failure")
-        ):
-            items = list(group)
-            if at_hand and len(items) >= BULK:
-                each = (self._open(item, index).frames for index, item in enumerate(items))
-                has_video = any(suffix_of(item.source) in VIDEO_SUFFIXES for item in items)
-                yield Series(chain.from_iterable(each), is_bulk=True, has_video=has_video)
-                continue
-            for index, item in enumerate(items):
-                if item.kind == "stdin":
-                    yield from map(self._open, self._from_stdin())
-                else:
-                    yield self._open(item, index if at_hand else 0)
+        """In order, but all that follows a live source takes turns with it, in one series."""
+        stdin = map(self._open, self._from_stdin())
+        return Rotation(list(self._parts(stdin)), stdin).series()
+
+    def _parts(self, stdin: Iterator[Series]) -> Iterator[Part]:
+        def sort(item: Item) -> str:
+            if not self.reader and may_be_endless(item):
+                return "endless"
+            return "at hand" if item.kind in ("file", "object", "failure") else item.kind
+
+        unread = [stdin]  # it may be named twice, but has one reader
+        for kind, items in groupby(self.items, sort):
+            if kind == "endless":
+                yield from items
+            elif kind == "at hand":
+                yield self._at_hand(list(items))
+            elif kind == "iterator":
+                yield map(self._open, list(items))
+            elif unread:
+                yield unread.pop()
+
+    def _at_hand(self, items: list[Item]) -> Iterator[Series]:
+        each = (self._open(item, index) for index, item in enumerate(items))
+        if len(items) < BULK:
+            yield from each
+        else:
+            frames = chain.from_iterable(series.frames for series in each)
+            has_video = any(suffix_of(item.source) in VIDEO_SUFFIXES for item in items)
+            yield Series(frames, is_bulk=True, has_video=has_video)
 
     def _open(self, item: Item, index: int = 0) -> Series:
         if item.kind == "failure":
