@@ -150,6 +150,7 @@ def main() -> None:
     for index in range(args.cameras):
         share, own = shares[index] * args.cameras / shares.total(), camera == index
         print(f"{index:6}  {share:34.1%}  {spread(lag[own]):>29}  {spread(late[own])}")
+    print(f"{(lag > 0.3).sum()} of {len(lag)} over 300 ms; the worst at {at[lag.argmax()]:.1f} s")
     print(f"camera 0 was back {returns[0] - restored:.1f} s after it was restored")
     print("MB at the end of each fifth:", *(f"{size:.0f}" for size in memory.values()))
 
