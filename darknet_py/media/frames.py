@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from darknet_py.common.errors import DarknetError
 from darknet_py.media.pixels import Image
+
+if TYPE_CHECKING:
+    from darknet_py.media.sound import Sound
 
 BULK = 4  # from this many pictures on, throughput matters more than latency
 
@@ -30,6 +33,7 @@ class Moment(NamedTuple):
     is_last: bool = False
     pixel_aspect: Fraction = Fraction(1)
     utc: float | None = None  # when a live frame arrived, as time.time() counts
+    sound: "Sound | None" = None
 
 
 class Frame(NamedTuple):

@@ -1,4 +1,4 @@
-"""Write a video as H.264 that browsers play, with each frame at its own time."""
+"""Write a video as H.264 that browsers play, with its sound and each frame at its own time."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +13,7 @@ from darknet_py.common.files import MARK, replacing, writing
 from darknet_py.media.frames import Moment
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image
+from darknet_py.media.sound import Dub
 
 FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi"}
 FORMATS |= {".ts": "mpegts", ".mts": "mpegts", ".flv": "flv", ".3gp": "3gp"}
@@ -24,6 +25,7 @@ LIVE = {
     "frag_duration": "1000000",
     "cluster_time_limit": "1000",
     "flush_packets": "1",
+    "max_interleave_delta": "500000",  # the picture does not wait for sound that has stopped
 }
 
 
@@ -55,6 +57,7 @@ class Recording:
             codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", BT601, LIMITED_RANGE
             codec.time_base, codec.sample_aspect_ratio = self._tick, moment.pixel_aspect
             codec.thread_count = 1  # the model has the cores
+            self._dub = moment.sound and Dub(self._container, kind, moment.sound.track, str(path))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -80,6 +83,10 @@ class Recording:
         frame.pts, frame.time_base = self._last, self._tick
         self._lengths[self._last] = max(round(moment.length / self._tick), 1)
         self._encode(frame)
+        if self._dub and moment.sound:
+            start = float(moment.start - self._origin)
+            with self._writing():
+                self._dub.add(moment.sound, start, start + moment.length)
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
         with self._writing():
@@ -91,4 +98,6 @@ class Recording:
         if self._stream is not None:
             self._encode(None)
             with self._writing(), writing(self.path):
+                if self._dub:
+                    self._dub.close()
                 self._stack.close()

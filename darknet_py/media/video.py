@@ -21,6 +21,7 @@ from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import reading
 from darknet_py.media.frames import Frame, Item, Moment, marking_last
 from darknet_py.media.pixels import Image, upright
+from darknet_py.media.sound import Sound, Track
 
 TIMEOUT_SECONDS = 10
 OPTIONS = {"rtsp_flags": "prefer_tcp", "pattern_type": "none"}
@@ -113,6 +114,9 @@ class Video:
         own = re.fullmatch(r"(\d+):(\d+):([\d.]+)", stream.metadata.get("DURATION", ""))
         self._own_seconds = own and 3600 * int(own[1]) + 60 * int(own[2]) + Fraction(own[3])
         self._longest_gap = float(self._step)
+        # Sound that begins late is not yet known well enough to be the best.
+        audio = container.streams.best("audio") or next(iter(container.streams.audio), None)
+        self._track = Track(audio) if audio else None
         self._packets, self._ahead = self._demux(), deque[Any]()
 
     def close(self) -> None:
@@ -127,12 +131,16 @@ class Video:
     def _demux(self) -> Iterator[Any]:
         try:
             for packet in self._container.demux():  # the sound counts towards the stated length
+                if packet.size and self._track and packet.stream_index == self._track.index:
+                    self._track.add(packet)
                 if self._own_seconds and packet.stream_index != self._stream.index:
                     continue
                 if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                     end = float((stamp + (packet.duration or 0)) * packet.time_base)
                     self._reached = max(self._reached, end)
                 if packet.size and packet.stream_index == self._stream.index:
+                    if self._track and stamp is not None:
+                        self._track.picture = end
                     yield packet
         except av.FFmpegError:
             self._broke_off = True
@@ -199,34 +207,60 @@ class Video:
             if packet is None:
                 return
 
-    def _frame(self, number: int, decoded: av.VideoFrame, start: Fraction) -> Frame:
+    def _time_of(self, decoded: av.VideoFrame) -> Fraction | None:
+        # AVI has no times of its own for frames that are stored out of order.
+        stamp = decoded.dts if self._format == "avi" else decoded.pts
+        return None if stamp is None else stamp * _exact(self._stream.time_base)
+
+    def _frame(
+        self, number: int, decoded: av.VideoFrame, start: Fraction, stamp: Fraction | None
+    ) -> Frame:
         length = (decoded.duration or 0) * _exact(self._stream.time_base) or self._step
         if stated := self._stated_seconds():  # a reordered frame may carry another's duration
             length = min(length, max(stated - start, self._step))
         aspect = _exact(self._stream.sample_aspect_ratio or 1)
         moment = Moment(
-            start, length, pixel_aspect=1 / aspect if decoded.rotation % 180 else aspect
+            start,
+            length,
+            pixel_aspect=1 / aspect if decoded.rotation % 180 else aspect,
+            sound=Sound(self._track, stamp) if self._track and stamp is not None else None,
         )
         size = 3 * decoded.width * decoded.height
         return Frame(self.item, number, partial(pixels, decoded), size, moment)
 
     def as_they_come(self) -> Generator[Frame, None, None]:
         """A live source's frames, which the caller numbers and times, until it is lost."""
+        if self._track:
+            self._track.is_live = True
         with self:
-            yield from (self._frame(0, decoded, Fraction(0)) for decoded in self._decoded())
+            for decoded in self._decoded():
+                yield self._frame(0, decoded, Fraction(0), self._time_of(decoded))
 
     def _timed(self) -> Iterator[Frame]:
-        unit, origin, start, due = _exact(self._stream.time_base), None, Fraction(-1), Fraction(0)
+        origin, start, due = None, Fraction(-1), Fraction(0)
+        can_wait = (self._container.size or 0) > 0  # a pipe's frames are wanted as they come
         for number, decoded in enumerate(self._decoded()):
-            # AVI has no times of its own for frames that are stored out of order.
-            stamp = decoded.dts if self._format == "avi" else decoded.pts
-            if stamp is not None and (origin is None or stamp * unit - origin <= start):
-                origin = stamp * unit - due  # the first frame, or the clock was set back
-            before, start = start, due if stamp is None or origin is None else stamp * unit - origin
+            stamp = self._time_of(decoded)
+            if stamp is not None and (origin is None or stamp - origin <= start):
+                origin = stamp - due  # the first frame, or the clock was set back
+            before, start = start, due if stamp is None or origin is None else stamp - origin
             self._longest_gap = max(self._longest_gap, float(start - before) if number else 0)
-            frame = self._frame(number, decoded, start)
+            frame = self._frame(number, decoded, start, start + (origin or 0))
             due = start + (frame.moment.length if frame.moment else 0)
+            if can_wait:
+                self._read_sound(float(due + (origin or 0)))
             yield frame
+
+    def _read_sound(self, end: float) -> None:
+        """A file may store sound a second behind its picture, and a job may stop at any frame."""
+        while (
+            self._track
+            and self._track.reached < end
+            and len(self._ahead) * self._step < 1
+            and sum(packet.size for packet in self._ahead) < AHEAD_BYTES
+            and (packet := next(self._packets, None)) is not None
+        ):
+            self._ahead.append(packet)
 
     def frames(self) -> Iterator[Frame]:
         """Every frame of a recording. One that is damaged or cut short says so after the last."""
