@@ -177,7 +177,7 @@ def lines_a_second(command: Sequence[str]) -> float:
     """The rate of a job's JSON lines after its first, which leaves out start-up."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         times = [time.perf_counter() for _ in process.stdout or ()]
-    return (len(times) - 1) / (times[-1] - times[0])
+    return math.nan if process.returncode else (len(times) - 1) / (times[-1] - times[0])
 
 
 def bare_rate(subject: Subject, many: bool) -> float:
@@ -217,9 +217,29 @@ def jobs(subject: Subject, args: argparse.Namespace) -> Iterator[str]:
             f"{bare_rate(subject, True):.1f}/s side by side"
         )
     if args.video:
-        ours = lines_a_second(subject.dpy(args.video, "--json", "-"))
-        theirs = lines_a_second(subject.peer(opencv_4(), "video", args.video, "/dev/stdout"))
-        yield f"video: {ours:.1f} frames/s; OpenCV 4 loop: {theirs:.1f}; {ours / theirs:.2f}x"
+        yield from video_jobs(subject, args.video, args.rounds)
+
+
+def video_jobs(subject: Subject, video: str, rounds: int) -> Iterator[str]:
+    folder, plain = subject.cfg.parent, subject.dpy(video, "--json", "-")
+    commands = {
+        "dpy": plain,
+        "OpenCV 4 loop": subject.peer(opencv_4(), "video", video),
+        "dpy --track": [*plain, "--track"],
+        "dpy --save": [*plain, "--save", str(folder / "saved")],
+        "OpenCV 4 loop to mp4v": subject.peer(opencv_4(), "save", video, folder / "o.mp4"),
+    }
+    runs = [{name: lines_a_second(line) for name, line in commands.items()} for _ in range(rounds)]
+    rate = {name: statistics.median(run[name] for run in runs) for name in commands}
+    for ours, other in (
+        ("dpy", "OpenCV 4 loop"),
+        ("dpy --track", "dpy"),
+        ("dpy --save", "OpenCV 4 loop to mp4v"),
+    ):
+        yield (
+            f"video, {ours}: {rate[ours]:.1f} frames/s; {other}: {rate[other]:.1f}; "
+            f"{rate[ours] / rate[other]:.2f}x"
+        )
 
 
 def draw(path: str, results: dict[str, dict[str, tuple[float, float]]]) -> None:
@@ -251,7 +271,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--startup", action="store_true", help="also time whole processes")
     parser.add_argument("--folder", type=int, metavar="N", help="also time a folder of N JPEGs")
-    parser.add_argument("--video", metavar="FILE", help="also time this video")
+    parser.add_argument("--video", metavar="FILE", help="also time detecting, tracking and saving")
     parser.add_argument("--chart", metavar="FILE")
     args = parser.parse_args()
 

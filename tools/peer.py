@@ -3,8 +3,8 @@
     peer.py KIND CFG WEIGHTS WxH PICTURE [FILE]
 
 It loads the model, then answers each line on stdin, a number of seconds, with a median time.
-The kinds 'script' and 'video' are instead whole OpenCV jobs, which run once, and 'server' is
-FastAPI around OpenCV, with a port in FILE's place.
+The kinds 'script', 'video' and 'save' are instead whole OpenCV jobs, which run once, and 'server'
+is FastAPI around OpenCV, with a port in FILE's place.
 """
 
 import ctypes
@@ -91,11 +91,22 @@ def script(image: np.ndarray) -> None:
 
 
 def video() -> None:
-    model, capture = opencv_model(), cv2.VideoCapture(picture)
-    with open(rest[0], "w", 1) as lines:
-        while (shot := capture.read())[0]:
-            found = model.detect(shot[1], THRESHOLD, NMS)
-            print(json.dumps([np.asarray(part).tolist() for part in found]), file=lines)
+    """Print a line for each frame. 'save' also draws it, and writes it to FILE."""
+    model, capture, writer = opencv_model(), cv2.VideoCapture(picture), None
+    while (shot := capture.read())[0]:
+        image = shot[1]
+        found = model.detect(image, THRESHOLD, NMS)
+        if kind == "save":
+            for class_id, score, box in zip(*found, strict=True):
+                cv2.rectangle(image, box, (0, 255, 0), 2)
+                text = f"{class_id} {score:.0%}"
+                cv2.putText(image, text, box[:2], cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 255, 0))
+            codec, rate = cv2.VideoWriter.fourcc(*"mp4v"), capture.get(cv2.CAP_PROP_FPS)
+            writer = writer or cv2.VideoWriter(rest[0], codec, rate, image.shape[1::-1])
+            writer.write(image)
+        print(json.dumps([np.asarray(part).tolist() for part in found]), flush=True)
+    if writer:
+        writer.release()
 
 
 def server() -> None:
@@ -114,7 +125,7 @@ def server() -> None:
     uvicorn.run(app, port=int(rest[0]), access_log=False)
 
 
-if kind in ("video", "server"):
-    (video if kind == "video" else server)()
+if kind in ("video", "save", "server"):
+    (server if kind == "server" else video)()
 else:
     (script if kind == "script" else serve)(np.asarray(cv2.imread(picture)))
