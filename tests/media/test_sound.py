@@ -134,7 +134,7 @@ def test_a_resumed_job_has_each_sound_once(codec, dpy):
     dpy(*line)
     whole = packets("out/v.detected.mp4")
     Path("j").write_text("".join(Path("j").read_text().splitlines(True)[:12]))
-    dpy(*line, "--resume")
+    assert "warning" not in dpy(*line, "--resume").err
     check("out/v.detected.mp4")
     assert packets("out/v.detected.mp4") == whole
 
