@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from darknet_py.common.errors import DarknetError, Problems, warn
 from darknet_py.common.files import StrPath, not_found
 from darknet_py.formats.data import DataFile
 from darknet_py.formats.labels import Labels, clip_labels, label_path, read_labels
+from darknet_py.formats.lists import read_names
 from darknet_py.media.images import read_image
 from darknet_py.media.listing import LIST_SUFFIXES
 from darknet_py.media.reading import IMAGE_SUFFIXES, Reader, suffix_of
@@ -50,10 +51,19 @@ class Data:
             raise DarknetError(f"{place}: lists no pictures")
         return images
 
-    def labelled(self, images: Sequence[str], classes: int | None) -> "DataSet":
-        return DataSet.read(images, classes, self.reader)
+    def class_names(self) -> list[str] | None:
+        """The set's own, if it has any."""
+        return read_names(self.names) if self.names else None
 
-    def difficult(self, count: int, classes: int) -> list[Labels | None] | None:
+    def labelled(self, split: str, names: Sequence[str] | None) -> "DataSet":
+        """A split's boxes, with classes numbered as in a model with these names."""
+        images, classes = self.images(split), self.checked(len(names)) if names else None
+        found = DataSet.read(images, classes, self.reader)
+        if split != "valid" or not classes:
+            return found
+        return replace(found, difficult=self._difficult(len(images), classes))
+
+    def _difficult(self, count: int, classes: int) -> list[Labels | None] | None:
         """Picture for picture, the objects that neither help nor harm a score."""
         if self.file:
             self.file.refuse_map()
@@ -72,6 +82,7 @@ class DataSet:
     images: Sequence[str]
     labels: Sequence[Labels]
     reader: Reader = read_image
+    difficult: Sequence[Labels | None] | None = None  # objects that neither help nor harm a score
 
     @classmethod
     def read(

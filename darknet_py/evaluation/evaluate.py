@@ -57,13 +57,13 @@ def evaluate(
             detector = Detector(detector, weights, names or data.names, **options)
         elif weights or names or options:
             raise UsageError("a Detector has its own weights, names and options; give none with it")
-        classes = data.checked(len(detector.names))
+        data.checked(len(detector.names))
         rules = replace(rules, tile=tile_size(tile, detector.spec))
         if coco or coco_results:
             return _by_coco(detector, images, rules, coco, coco_results)
-        dataset = data.labelled(images, classes)
+        dataset = data.labelled("valid", detector.names)
         dataset.report_unmatchable()
-        report = score(detector, dataset, rules, data.difficult(len(images), classes))
+        report = score(detector, dataset, rules)
     if plot:
         report.plot(plot)
     return report

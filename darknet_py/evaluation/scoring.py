@@ -132,10 +132,8 @@ def score(
     detector: Detector,
     dataset: DataSet,
     rules: Definition = Definition(),  # noqa: B008  (it is frozen)
-    difficult: Sequence[Labels | None] | None = None,
 ) -> Report:
-    """`difficult` holds, picture for picture, objects that neither help nor harm."""
-    hard = difficult or [None] * len(dataset.images)
+    hard = dataset.difficult or [None] * len(dataset.images)
     labels = dict(zip(dataset.images, zip(dataset.labels, hard, strict=True), strict=True))
     beta = detector.spec.nms_exponent
 

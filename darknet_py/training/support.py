@@ -1,11 +1,13 @@
 """What a cfg may ask of training that we refuse, or leave out with a warning."""
 
+import torch
+
 from darknet_py.common.errors import DarknetError, warn
 from darknet_py.formats.cfg import Config, Section
 from darknet_py.network.darknet import Darknet
 from darknet_py.network.layers import Layer
 from darknet_py.network.layers.blocks import Norm
-from darknet_py.network.layers.heads import Head, Region
+from darknet_py.network.layers.heads import AnchorHead, Head, Region
 from darknet_py.training.losses import LOSSES
 
 # Without these the result would be another kind of model.
@@ -86,3 +88,17 @@ def check_passes(net: Darknet, batch: int, mini_batch: int, processes: int) -> N
             raise layer.section.error(
                 "its batch norm would see one value in a pass; raise batch or lower subdivisions"
             )
+
+
+@torch.no_grad()
+def calm_new_heads(net: Darknet) -> None:
+    """Start new heads at their anchors and at 'no object'. From Darknet's wild boxes and 0.5
+    everywhere, a short run spends most of its time calming down."""
+    for head in net.heads:
+        before = net.layers[head.sources[0]]
+        if isinstance(head, AnchorHead) and before.index in net.untrained:
+            for name, values, _ in before.arrays():
+                if name == "bias":
+                    values.view(head.num, -1)[:, 4] = -4
+                elif name == "weight":
+                    values.mul_(0.1)

@@ -27,8 +27,7 @@ from darknet_py.inference.detector import Detector
 from darknet_py.inference.model import Model
 from darknet_py.media.images import read_image
 from darknet_py.media.reading import Reader
-from darknet_py.network.darknet import Darknet, load_network
-from darknet_py.network.layers.heads import AnchorHead
+from darknet_py.network.darknet import load_network
 from darknet_py.network.torch_engine import TorchEngine
 from darknet_py.training.batches import Batches, check_images
 from darknet_py.training.coverage import report_unlearnable
@@ -37,7 +36,7 @@ from darknet_py.training.resuming import Claimant
 from darknet_py.training.runs import History, Run, RunFiles, State, is_sound
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
-from darknet_py.training.support import check_passes, check_trainable
+from darknet_py.training.support import calm_new_heads, check_passes, check_trainable
 
 SAVE_EVERY = 100  # iterations, as in Darknet
 SAVE_SECONDS = 300  # or sooner, if iterations are slow
@@ -86,7 +85,7 @@ class Trainer:
             raise config.net.error("training takes pictures; set channels to 1 or 3", "channels")
         self.schedule = schedule = Schedule(net.config.net, plan.iterations)
         check_passes(net, schedule.batch, schedule.mini_batch, group.size)
-        _calm_new_heads(net)
+        calm_new_heads(net)
 
         folder, written = self._read_data(config)
         self.run_files = RunFiles(folder, Path(plan.cfg).stem)
@@ -111,12 +110,10 @@ class Trainer:
         plan, data = self.plan, Data(self.plan.data, self.plan.reader)
         classes = data.checked(max(head.classes for head in self.net.heads))
         self.names = class_names(data.names, config, classes)
-        written = data.labelled(data.images("train"), min(h.classes for h in self.net.heads))
+        written = data.labelled("train", self.names)
         self.dataset, self.valid = written.clipped(), None
         if plan.map_every != 0 and (plan.valid or "valid" in data):
-            self.valid = data.labelled(
-                (Data(plan.valid) if plan.valid else data).images("valid"), classes
-            )
+            self.valid = (Data(plan.valid) if plan.valid else data).labelled("valid", self.names)
         elif plan.map_every != 0 and (plan.map_every or plan.map_epochs):
             self.valid = written  # as in Darknet
             announce("no valid pictures are named, so mAP is scored on the training pictures")
@@ -325,17 +322,3 @@ class Trainer:
             f"training diverged to NaN or infinity at iteration {iteration}; {kept}; "
             "lower learning_rate or raise burn_in" + ", and add `resume=True`" * last.exists()
         )
-
-
-@torch.no_grad()
-def _calm_new_heads(net: Darknet) -> None:
-    """Start new heads at their anchors and at 'no object'. From Darknet's wild boxes and 0.5
-    everywhere, a short run spends most of its time calming down."""
-    for head in net.heads:
-        before = net.layers[head.sources[0]]
-        if isinstance(head, AnchorHead) and before.index in net.untrained:
-            for name, values, _ in before.arrays():
-                if name == "bias":
-                    values.view(head.num, -1)[:, 4] = -4
-                elif name == "weight":
-                    values.mul_(0.1)
