@@ -196,7 +196,8 @@ def train(args: Args) -> int:
 
 
 def _train(args: Args, on_chart: Callable[[Path], None] | None) -> int:
-    from darknet_py.training import trainer
+    from darknet_py.training.plan import Plan
+    from darknet_py.training.trainer import carry_out
 
     if args.gpus and "," in args.gpus and args.device != "cpu":
         count = len(args.gpus.split(","))
@@ -204,17 +205,18 @@ def _train(args: Args, on_chart: Callable[[Path], None] | None) -> int:
             f"-gpus {args.gpus} needs a process for each; run: CUDA_VISIBLE_DEVICES={args.gpus} "
             f"torchrun --nproc-per-node {count} -m darknet_py detector train ..."
         )
-    plan = trainer.Plan(
+    plan = Plan(
         *(args.data, args.cfg, args.weights),
         seed=args.seed,
-        map_every=None if args.map else 0,
-        map_epochs=args.mAP_epochs,
+        map_every=None if getattr(args, "map", False) or getattr(args, "topk", False) else 0,
+        map_epochs=getattr(args, "mAP_epochs", 2),
+        as_darknet=True,
         count_from_seen=not args.clear,
         options=shared.options(args),
         reader=read_as_darknet,
         on_chart=on_chart,
     )
-    return run_training(lambda: trainer.carry_out(plan))
+    return run_training(lambda: carry_out(plan))
 
 
 def predict(args: Args) -> int:

@@ -33,7 +33,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     "num_of_clusters": {"type": shared.at_least(1), "default": 5},
     "width": {"type": shared.at_least(1), "required": True},
     "height": {"type": shared.at_least(1), "required": True},
-    **dict.fromkeys("dont_show ext_output save_labels letter_box map clear nogpu".split(), SWITCH),
+    **dict.fromkeys(
+        "dont_show ext_output save_labels letter_box map topk clear nogpu".split(), SWITCH
+    ),
     "show": SWITCH,
     "show_imgs": SWITCH,
     "dontdraw_bbox": SWITCH,
@@ -64,6 +66,11 @@ FORMS = {
     ),
     "detector calc_anchors": ("data", "num_of_clusters width height dont_show", "seed"),
     "classifier predict": ("data cfg weights source?", "t dont_show", RUN),
+    "classifier train": (
+        "data cfg weights?",
+        "topk clear dont_show mjpeg_port",
+        "dialect seed device threads host",
+    ),
     "partial": ("cfg weights out layers", "", "dialect"),
 }
 EXAMPLES = {"data": "my.data", "cfg": "my.cfg", "weights": "my.weights", "weights?": "my.conv.29"}

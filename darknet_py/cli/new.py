@@ -18,7 +18,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", metavar="NAME", help=f"the architecture (default: {zoo.DEFAULT})"
     )
-    parser.add_argument("--cfg", metavar="FILE", help="or any detector's cfg")
+    parser.add_argument("--cfg", metavar="FILE", help="or any detector's or classifier's cfg")
     parser.add_argument("-o", "--out", metavar="FILE", help="default: MODEL-NAMES.cfg, here")
     shared.add(parser, "size")
     parser.add_argument("--batch", type=shared.at_least(1), metavar="N", help="default: the base's")
@@ -38,8 +38,11 @@ def run(args: shared.Args) -> None:
     out = args.out or f"{Path(base.source.name).stem}-{Path(args.names).stem}.cfg"
     if os.path.isfile(out):
         raise DarknetError(f"{out}: already exists; remove it, or choose another name with --out")
+    from darknet_py.network.darknet import build_network
     from darknet_py.training.template import new_cfg
 
-    config = new_cfg(base, len(names), args.size, args.iterations, args.batch)
+    config = new_cfg(
+        build_network(base, None, "auto", args.size), len(names), args.iterations, args.batch
+    )
     write_bytes(out, config.to_bytes())
     say(f"wrote {out}: classes={len(names)}, max_batches={config.net.text('max_batches')}")

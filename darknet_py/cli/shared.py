@@ -143,6 +143,8 @@ def take_named(args: Args) -> None:
     if (args.named and args.cfg) or (args.named_weights and args.weights):
         raise UsageError("give the cfg and weights as arguments or as options, not both")
     args.cfg, args.weights = args.named or args.cfg, args.named_weights or args.weights
+    if not getattr(args, "model", None):
+        args.cfg, args.weights = zoo.with_cfg(args.cfg, args.weights)
 
 
 def load_plugins(names: Sequence[str]) -> None:

@@ -98,11 +98,16 @@ def _lettering(text: str, size: int) -> np.ndarray:
     return np.asarray(canvas)
 
 
-def _words(name: str, class_id: int, track_id: int, score: float) -> list[str]:
+def _words(name: str, class_id: int, track_id: int, score: float | None) -> list[str]:
     """A label in pieces that recur, and so stay in the cache. Ids do not, but their digits do."""
     name = " ".join(name.split())[:60]
     name = name if _font_name(name) is not None else f"class {class_id}"
-    return [" ", name, *(f" #{track_id} " if track_id >= 0 else ""), f" {score:.0%} "]
+    return [
+        " ",
+        name,
+        *(f" #{track_id} " if track_id >= 0 else ""),
+        " " if score is None else f" {score:.0%} ",
+    ]
 
 
 class _Room:
@@ -137,7 +142,7 @@ def annotate(
     image: Image,
     xyxy: np.ndarray,
     class_ids: np.ndarray,
-    scores: np.ndarray,
+    scores: np.ndarray | None,
     names: Sequence[str],
     track_ids: np.ndarray | None = None,
     labels: bool = True,
@@ -156,7 +161,8 @@ def annotate(
         return image
     room = _Room(width, height, max(1, size // 10))
     ids = [-1] * len(corners) if track_ids is None else track_ids.tolist()
-    rows = zip(corners, class_ids.tolist(), ids, scores.tolist(), strict=True)
+    shares = [None] * len(corners) if scores is None else scores.tolist()
+    rows = zip(corners, class_ids.tolist(), ids, shares, strict=True)
     for box, class_id, track_id, score in rows:
         words = _words(names[class_id], class_id, track_id, score)
         for points in (size, max(9, size * 2 // 3)):

@@ -20,7 +20,7 @@ LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
 LABEL_SUFFIXES = LIST_SUFFIXES | {".xml", ".json"}  # there may be millions, so they get one glance
 RAW_SUFFIXES = frozenset(".dng .cr2 .cr3 .nef .arw .orf .raf .rw2".split())  # twins of JPEGs
 OUR_NAMES = re.compile(r"(?s).*\.(detected|crop\d+)\.(jpg|png|mp4)|predictions(~\d+)?\.jpg")
-SNAPSHOT_NAME = re.compile(r"_\d{8}\.jpg$")
+SNAPSHOT_NAME = re.compile(r"_(\d{8}\.jpg|batch\.jpg|chart\.png)$")
 
 
 def kind_of(path: str) -> str | None:

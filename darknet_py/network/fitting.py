@@ -3,12 +3,28 @@
 from darknet_py.common.errors import DarknetError
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.weights import Header, WeightsFile
+from darknet_py.network.layers.softmax import Softmax
 from darknet_py.network.module import Network
 from darknet_py.network.storage import count_values
 
 
+def class_count(net: Network) -> int:
+    """0 for a network that is neither a detector nor a classifier."""
+    if net.heads:
+        return max(head.classes for head in net.heads)
+    return net.last.shape.size if isinstance(net.last, Softmax) else 0
+
+
 def with_classes(net: Network, classes: int) -> Config:
     """The network's cfg for another class count."""
+    if not net.heads:
+        last = next((layer for layer in reversed(net.layers) if layer.arrays()), net.last)
+        key = "output" if "output" in last.section else "filters"
+        if last.section.integer(key, 0) != class_count(net):
+            raise last.section.error(
+                f"is not what sets the classes; give the cfg {classes} outputs"
+            )
+        return net.config.edited({(last.index, key): classes})
     changes: dict[tuple[int, str], object] = {}
     for head in net.heads:
         changes[head.index, "classes"] = classes
@@ -22,9 +38,12 @@ def with_classes(net: Network, classes: int) -> Config:
 
 def other_class_count(net: Network, file: WeightsFile) -> Network | None:
     """The same network with the class count that the file fits exactly, if there is one."""
-    if not net.heads:
+    classes, values = (
+        net.heads[0].classes if net.heads else class_count(net),
+        count_values(net.layers),
+    )
+    if not classes:
         return None
-    classes, values = net.heads[0].classes, count_values(net.layers)
     try:
         larger = Network(with_classes(net, classes + 1), net.dialect, net.size)
         per_class = count_values(larger.layers) - values
@@ -54,7 +73,7 @@ def mismatch(net: Network, file: WeightsFile) -> DarknetError:
     name, cfg = file.source.name, net.config.source.name
     expected = file.headers[0].size + 4 * count_values(net.layers)
     sizes = f"expected {expected} bytes, found {file.size}"
-    if other := other_class_count(net, file):
+    if net.heads and (other := other_class_count(net, file)):
         head = other.heads[0]
         counts = " and ".join(dict.fromkeys(str(h.inputs_for(h.classes)) for h in other.heads))
         return DarknetError(

@@ -1,6 +1,6 @@
-"""Darknet's augmentation for detectors (load_data_detection in data.c)."""
+"""Darknet's augmentation (load_data_detection and load_image_augment_paths in data.c)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from darknet_py.formats.labels import Labels
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image
 from darknet_py.network.darknet import Darknet
+from darknet_py.training.template import with_size
 
 Rng = np.random.Generator
 Sample = tuple[Image, Labels]
@@ -21,14 +22,78 @@ def _factor(rng: Rng, most: float) -> float:
 
 
 class Augmenter:
+    random = 0.0  # how far the input's size varies
+
     def __init__(self, net: Darknet) -> None:
-        section, head, dialect = net.config.net, net.heads[-1], net.dialect
-        self.size = net.size
-        self.hue = abs(section.number("hue", 0))
+        section, self.size = net.config.net, net.size
+        self.hue, self.flip = abs(section.number("hue", 0)), section.flag("flip", True)
         self.saturation, self.exposure = (
             section.number(k, 1) or 1 for k in ("saturation", "exposure")
         )
-        self.flip, self.letterbox = section.flag("flip", True), section.flag("letter_box")
+        if min(self.saturation, self.exposure) <= 0:
+            raise section.error("saturation and exposure must be above 0")
+
+    def sample(self, pick: Callable[[], Sample], size: Size, mixed: bool, rng: Rng) -> Sample:
+        """One training picture of `size` from the sources that `pick` draws."""
+        raise NotImplementedError
+
+    def size_for(self, period: int, rng: Rng) -> Size:
+        return self.size
+
+    def _recolour(self, image: Image, rng: Rng) -> Image:
+        if not (self.hue or self.saturation != 1 or self.exposure != 1):
+            return image
+        levels = np.arange(256.0)
+        hue = (levels + 180 * rng.uniform(-self.hue, self.hue)).round() % 180
+        gains = (levels * _factor(rng, most) for most in (self.saturation, self.exposure))
+        table = np.stack([hue, *gains], -1).round().clip(0, 255).astype(np.uint8)[None]
+        return cv2.cvtColor(
+            cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), table), cv2.COLOR_HSV2BGR
+        )
+
+
+class CropAugmenter(Augmenter):
+    """A turned, stretched and zoomed square of one picture (random_augment_image)."""
+
+    def __init__(self, net: Darknet) -> None:
+        super().__init__(net)
+        section, width = with_size(net.config, net.size).net, net.size[0]
+        self.angle, self.aspect = section.number("angle", 0), section.number("aspect", 1) or 1
+        self.crops = sorted(
+            max(
+                round(
+                    section.number(f"{end}_ratio", section.integer(f"{end}_crop", usual, 1) / width)
+                    * width
+                ),
+                1,
+            )
+            for end, usual in (("min", width), ("max", 2 * width))
+        )
+        if self.aspect < 0:
+            raise section.error("aspect must be above 0", "aspect")
+
+    def sample(self, pick: Callable[[], Sample], size: Size, mixed: bool, rng: Rng) -> Sample:
+        (pixels, labels), side = pick(), max(size)
+        source, stretch = np.array(pixels.shape[1::-1]), np.array([_factor(rng, self.aspect), 1])
+        shorter = int(rng.integers(self.crops[0], self.crops[1] + 1))
+        # Source pixels for each of the square's, with corners aligned as they are in prediction.
+        step = stretch * max((source * stretch).min() - 1, 1) / max(shorter - 1, 1)
+        spare = ((source - 1) / step - (side - 1)).clip(min=0) / 2
+        turn = np.radians(rng.uniform(-1, 1) * self.angle)
+        linear = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]) * step
+        centre = (source - 1) / 2 + linear @ rng.uniform(-spare, spare)
+        linear *= (side - 1) / np.maximum(np.subtract(size, 1), 1)
+        linear[:, 0] *= -1 if self.flip and rng.random() < 0.5 else 1
+        matrix = np.column_stack([linear, centre - linear @ np.subtract(size, 1) / 2])
+        image = cv2.warpAffine(pixels, matrix, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        return self._recolour(image, rng), labels
+
+
+class BoxAugmenter(Augmenter):
+    def __init__(self, net: Darknet) -> None:
+        super().__init__(net)
+        section, head, dialect = net.config.net, net.heads[-1], net.dialect
+        self.letterbox = section.flag("letter_box")
         self.blur, self.noise = (
             section.integer("blur", 0, 0),
             section.integer("gaussian_noise", 0, 0),
@@ -40,10 +105,8 @@ class Augmenter:
             head.section.number("jitter", 0.2),
             head.section.number("resize", 1),
         )
-        if not 0 <= self.jitter < 1 or min(self.zoom, self.saturation, self.exposure) <= 0:
-            raise head.section.error(
-                "jitter must be from 0 to 1; resize, saturation and exposure above 0"
-            )
+        if not 0 <= self.jitter < 1 or self.zoom <= 0:
+            raise head.section.error("jitter must be from 0 to 1, and resize above 0")
         self.crops = dialect.jitter_crops or head.only_stretches
         # Layers with weights for each position fix the input's size.
         rigid = any(layer.fixes_size for layer in net.layers)
@@ -52,6 +115,18 @@ class Augmenter:
             dialect.random_range,
             section.integer("resize_step", 32, 1),
         )
+
+    def box_sizes(self, labels: Sequence[Labels], pictures: Sequence[Size]) -> np.ndarray:
+        """In pixels of the cfg's input, before augmentation. `pictures` holds their own sizes."""
+        extents = np.array(self.size, float)[None]
+        if self.letterbox or not self.crops:
+            shapes = np.repeat(pictures, [len(rows) for rows in labels], 0)
+            extents = shapes * (extents / shapes).min(1, keepdims=True)
+        return np.asarray(np.concatenate(labels)[:, 3:] * extents, np.float32)
+
+    def size_for(self, period: int, rng: Rng) -> Size:
+        """The largest comes first, so that a lack of memory shows at once."""
+        return self.random_size(rng) if period else self.largest_size()
 
     def random_size(self, rng: Rng) -> Size:
         step = self.size_step
@@ -79,7 +154,6 @@ class Augmenter:
         return width, height
 
     def sample(self, pick: Callable[[], Sample], size: Size, mixed: bool, rng: Rng) -> Sample:
-        """One training picture of `size` from the sources that `pick` draws."""
         if mixed and self.mosaic:
             image, labels = self._mosaic(pick, size, rng)
         else:
@@ -152,14 +226,7 @@ class Augmenter:
         return self._distort(image, xyxy[visible], rng), rows.astype(np.float32)
 
     def _distort(self, image: Image, xyxy: np.ndarray, rng: Rng) -> Image:
-        if self.hue or self.saturation != 1 or self.exposure != 1:
-            levels = np.arange(256.0)
-            hue = (levels + 180 * rng.uniform(-self.hue, self.hue)).round() % 180
-            gains = (levels * _factor(rng, most) for most in (self.saturation, self.exposure))
-            table = np.stack([hue, *gains], -1).round().clip(0, 255).astype(np.uint8)[None]
-            image = cv2.cvtColor(
-                cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), table), cv2.COLOR_HSV2BGR
-            )
+        image = self._recolour(image, rng)
         if self.blur and (blur := rng.choice([0, 1, self.blur])):
             sharp = image
             smallest = (xyxy[:, 2:] - xyxy[:, :2]).min(initial=8 * blur)

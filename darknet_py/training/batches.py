@@ -2,8 +2,10 @@
 
 from collections.abc import Generator, Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from darknet_py.common.boxes import Size
 from darknet_py.common.errors import DarknetError, Problems
@@ -22,37 +24,49 @@ RESIZE_EVERY = 10
 CACHE_BYTES = 1 << 30
 
 
-def check_images(images: Iterable[str], workers: int, read: Reader) -> dict[str, Size]:
-    """Decode each picture once, so that none fails hours in. Returns their sizes."""
+class Checked(NamedTuple):
+    size: Size
+    digest: bytes  # of its pixels
 
-    def inspect(path: str) -> Size | str:
+
+def check_images(images: Iterable[str], workers: int, read: Reader) -> dict[str, Checked]:
+    """Decode each picture once, so that none fails hours in."""
+
+    def inspect(path: str) -> Checked | str:
         try:
-            height, width = read(path).shape[:2]
+            image = np.ascontiguousarray(read(path))
         except DarknetError as error:
             return str(error)
-        return width, height
+        return Checked((image.shape[1], image.shape[0]), xxh3_128_digest(image.data))
 
-    paths, sizes, problems = list(dict.fromkeys(images)), {}, []
+    paths, checked, problems = list(dict.fromkeys(images)), {}, []
     with Task("checking", len(paths), " pictures") as bar:
         for path, outcome in zip(paths, ordered_map(inspect, paths, workers), strict=True):
             if isinstance(outcome, str):
                 problems.append(outcome)
             else:
-                sizes[path] = outcome
+                checked[path] = outcome
             bar.step()
     if problems:
         raise Problems(problems)
-    return sizes
+    return checked
 
 
 class Batches:
     def __init__(
-        self, net: Darknet, dataset: DataSet, seed: int, slots: range, largest: int, start: int = 0
+        self,
+        net: Darknet,
+        augmenter: Augmenter,
+        dataset: DataSet,
+        seed: int,
+        slots: range,
+        largest: int,
+        start: int = 0,
     ) -> None:
         """`slots` are this process's places in the whole batch, `largest` is the bytes of the
         largest picture, and `start` is the iteration that the run counts on from."""
         self.net, self.dataset, self.seed, self.slots = net, dataset, seed, slots
-        self.augmenter, self.start = Augmenter(net), start
+        self.augmenter, self.start = augmenter, start
         self._read = lru_cache(CACHE_BYTES // largest)(dataset.reader)
         self._builds = lru_cache(None)(self._builds_at)
 
@@ -68,9 +82,7 @@ class Batches:
         if not self.augmenter.random or iteration > last - min(100, last // 10):
             return self.net.size
         period = (iteration - self.start - 1) // RESIZE_EVERY
-        # The largest comes first, so that a lack of memory shows at once.
-        rng = np.random.default_rng([self.seed, 0, period])
-        size = self.augmenter.random_size(rng) if period else self.augmenter.largest_size()
+        size = self.augmenter.size_for(period, np.random.default_rng([self.seed, 0, period]))
         return size if self._builds(size) else self.net.size
 
     def make(self, iteration: int, last: int) -> Batch:

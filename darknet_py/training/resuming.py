@@ -11,7 +11,7 @@ from darknet_py.common.errors import DarknetError, warn
 from darknet_py.common.files import StrPath, writing
 from darknet_py.network.darknet import Darknet, load_network
 from darknet_py.network.storage import stored
-from darknet_py.training.runs import History, RunFiles, State, interrupted_runs, new_run
+from darknet_py.training.runs import History, RunFiles, State, Texts, interrupted_runs, new_run
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Claimant:
     weights: StrPath | None
     folder: Path
     stem: str
+    texts: Texts
 
     def claim(self, resume: bool | None, in_place: bool) -> tuple[RunFiles, State | None]:
         """Take the run to work in, with its state if it has one. `resume` is True for the latest
@@ -47,7 +48,7 @@ class Claimant:
                 f"{self.weights}: is not known as the start or the checkpoint of an interrupted "
                 "run, so a new run starts from it; name no weights to resume the latest one"
             )
-        return new_run(self.folder, self.stem), None
+        return new_run(self.folder, self.stem, self.texts), None
 
     def _names_last(self, run: RunFiles) -> bool:
         last = os.path.realpath(run.weights("last"))
@@ -92,7 +93,7 @@ class Claimant:
         # A kill between the two writes of a checkpoint leaves the weights one behind.
         if last.header.seen < self._seen(state) or self._is_of(state, last):
             return run
-        moved = new_run(self.folder, self.stem)
+        moved = new_run(self.folder, self.stem, self.texts)
         with writing(moved.state):
             os.replace(run.state, moved.state)
         run.release()

@@ -5,8 +5,8 @@ import math
 from darknet_py.common.boxes import Size
 from darknet_py.common.errors import DarknetError
 from darknet_py.formats.cfg import Config
-from darknet_py.network.darknet import build_network
-from darknet_py.network.fitting import with_classes
+from darknet_py.network.darknet import Darknet, build_network
+from darknet_py.network.fitting import class_count, with_classes
 from darknet_py.network.layers.heads import Yolo
 from darknet_py.training.schedule import BURN_IN_PARTS
 from darknet_py.training.support import has_norm
@@ -17,27 +17,22 @@ LEAST_ITERATIONS = 6000
 
 
 def new_cfg(
-    base: Config,
+    net: Darknet,
     classes: int,
-    size: Size | None = None,
     iterations: int | None = None,
     batch: int | None = None,
+    new_masks: bool = True,
 ) -> Config:
-    net = build_network(base, None, "auto", size)
-    if not net.heads:
-        raise DarknetError(f"{base.source.name}: has no detection head; start from a detector")
+    """`net` is the base, built at the size that is wanted, and is used up."""
+    base = net.config
+    if not class_count(net):
+        raise DarknetError(f"{base.source.name}: is no detector or classifier; start from one")
     iterations = iterations or max(LEAST_ITERATIONS, ITERATIONS_PER_CLASS * classes)
     stated = base.net.integer("batch", 1, 1)
     batch = batch or (stated if stated > 1 else 64)
     if batch == 1 and any(map(has_norm, net.layers)):
         raise DarknetError(f"{base.source.name}: has batch norm, so it needs a batch of 2 or more")
-    # The base's share for one pass is known to fit in memory; a testing cfg gives no hint.
-    share = stated // base.net.integer("subdivisions", 1, 1) if stated > 1 else 4
     settings = {
-        "width": net.size[0],
-        "height": net.size[1],
-        "batch": batch,
-        "subdivisions": batch // max(n for n in range(1, max(share, 1) + 1) if batch % n == 0),
         "max_batches": iterations,
         "burn_in": min(1000, iterations // BURN_IN_PARTS),
         "policy": "steps",
@@ -45,14 +40,35 @@ def new_cfg(
         "scales": "0.1,0.1",
     }
     changes = {(-1, key): value for key, value in settings.items()}
-    yolos = [head for head in net.heads if isinstance(head, Yolo)]
+    yolos = [head for head in net.heads if isinstance(head, Yolo) and new_masks]
     for total in {len(head.all_anchors) for head in yolos}:
         for head, mask in _whole_masks([h for h in yolos if len(h.all_anchors) == total]).items():
             changes[head.index, "mask"] = ",".join(map(str, mask))
             head.num = len(mask)  # with_classes counts the filters from it
-    config = with_classes(net, classes).edited(changes)
+    config = with_size(with_batch(with_classes(net, classes).edited(changes), batch), net.size)
     build_network(config, None, "auto", None)  # never hand over a cfg that does not build
     return config
+
+
+def with_batch(config: Config, batch: int) -> Config:
+    # The cfg's share for one pass is known to fit in memory; a testing cfg gives no hint.
+    stated = config.net.integer("batch", 1, 1)
+    share = max(stated // config.net.integer("subdivisions", 1, 1) if stated > 1 else 4, 1)
+    sizes = [n for n in range(1, min(share, batch) + 1) if batch % n == 0]
+    return config.edited({(-1, "batch"): batch, (-1, "subdivisions"): batch // sizes[-1]})
+
+
+def with_size(config: Config, size: Size) -> Config:
+    """A classifier's crops keep their proportion to the input."""
+    section = config.net
+    before = section.integer("width", 0), section.integer("height", 0)
+    if before == size:
+        return config
+    changes = {(-1, "width"): size[0], (-1, "height"): size[1]}
+    for key in ("min_crop", "max_crop"):
+        if key in section and before[0]:
+            changes[-1, key] = section.integer(key, 0) * size[0] // before[0]
+    return config.edited(changes)
 
 
 def _whole_masks(heads: list[Yolo]) -> dict[Yolo, list[int]]:

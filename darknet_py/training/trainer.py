@@ -5,60 +5,41 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
+from darknet_py.common import progress
 from darknet_py.common.cores import limit_threads, usable_cores
 from darknet_py.common.errors import DarknetError
-from darknet_py.common.files import StrPath
-from darknet_py.common.progress import Task, announce, should_stop, watched
+from darknet_py.common.progress import announce, should_stop, watched
 from darknet_py.engines.options import Options
 from darknet_py.evaluation.dataset import Data, DataSet
-from darknet_py.evaluation.scoring import score
 from darknet_py.formats.cfg import Config
-from darknet_py.formats.names import class_names
 from darknet_py.formats.source import Source
-from darknet_py.inference.detector import Detector
 from darknet_py.inference.model import Model
-from darknet_py.media.images import read_image
-from darknet_py.media.reading import Reader
+from darknet_py.media.images import write_image
 from darknet_py.network.darknet import load_network
 from darknet_py.network.torch_engine import TorchEngine
+from darknet_py.training import survey
 from darknet_py.training.batches import Batches, check_images
-from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group, joined
+from darknet_py.training.plan import Plan
 from darknet_py.training.resuming import Claimant
 from darknet_py.training.runs import History, Run, RunFiles, State, is_sound
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
 from darknet_py.training.support import calm_new_heads, check_passes, check_trainable
+from darknet_py.training.tasks import task_of
+from darknet_py.training.template import with_size
 
 SAVE_EVERY = 100  # iterations, as in Darknet
 SAVE_SECONDS = 300  # or sooner, if iterations are slow
 CHART_POINTS = 2000
-
-
-@dataclass(frozen=True)
-class Plan:
-    data: StrPath  # a .data file, or a list or folder of training pictures
-    cfg: StrPath
-    weights: StrPath | None = None
-    valid: StrPath | None = None  # default: the .data file's
-    out: StrPath | None = None  # default: the .data file's backup folder
-    seed: int = 0
-    iterations: int | None = None  # default: the cfg's max_batches
-    map_every: int | None = None  # iterations; 0 for never; by default only with `valid` pictures
-    map_epochs: float | None = None  # the same, in passes over the data
-    resume: bool | None = None  # see Claimant.claim
-    count_from_seen: bool = False  # go on from the weights' own counter, as Darknet does
-    options: Options = Options()
-    reader: Reader = read_image
-    on_chart: Callable[[Path], None] | None = None  # gets the file whenever it is drawn
 
 
 def carry_out(plan: Plan) -> Run:
@@ -76,7 +57,8 @@ class Trainer:
         self.plan, self.group, options = plan, group, plan.options
         limit_threads(options.threads)
         self.workers = min(options.threads or usable_cores(), 12)
-        config = Config.read(plan.cfg)
+        data = Data(plan.data, plan.reader)
+        config, self.names = plan.fitted(data)
         self.net = net = load_network(
             config, plan.weights, options.dialect, options.size, backbone=True, seed=plan.seed
         )
@@ -87,48 +69,82 @@ class Trainer:
         check_passes(net, schedule.batch, schedule.mini_batch, group.size)
         calm_new_heads(net)
 
-        folder, written = self._read_data(config)
-        self.run_files = RunFiles(folder, Path(plan.cfg).stem)
-        self.history = self._new_history(config, written)
+        self.task = task_of(net)
+        self.written = self.task.read(data, "train", self.names)
+        self.run_files = RunFiles(Path(plan.out or data.folder("backup")), Path(plan.cfg).stem)
+        self.history = self._new_history(config, self.written)
+        self._choose_splits(data)
+        names = "".join(f"{' '.join(name.splitlines())}\n" for name in self.names)
+        texts = {
+            ".cfg": with_size(config, net.size).to_bytes(),
+            ".names": names.encode(errors="backslashreplace"),
+        }
+        self.texts, self._texts_written = {} if plan.as_darknet else texts, False
+
+    def _choose_splits(self, data: Data) -> None:
+        plan, self.dataset = self.plan, self.written.clipped()
+        self.valid: DataSet | None = None
+        if plan.map_every == 0:
+            return
+        if plan.valid or "valid" in data:
+            source = Data(plan.valid, plan.reader) if plan.valid else data
+            self.valid = self.task.read(source, "valid", self.names)
+            self.valid.report_unmatchable()
+        elif not plan.as_darknet and (parts := self.written.held_out()):
+            kept = set(parts[0].images)
+            rows = [at for at, path in enumerate(self.dataset.images) if path in kept]
+            self._whole, self.valid, self.history.held_out = self.dataset, parts[1], True
+            self.dataset = replace(parts[0], labels=[self._whole.labels[at] for at in rows])
+        elif plan.map_every or plan.map_epochs:
+            self.valid = self.written  # as in Darknet
+            announce("no valid pictures are named, so the score is that of the training pictures")
 
     def prepare(self, stack: ExitStack) -> None:
         """Take a run folder, together with the other processes."""
         group, share = self.group, self.schedule.batch // self.group.size
         largest = group.by_leader(self._check_pictures)
-        stepper = group.by_all(lambda: Stepper(self.net, self.schedule, group))
+        stepper = group.by_all(lambda: Stepper(self.net, self.schedule, group, self.task.losses))
         self.stepper = stack.enter_context(closing(stepper))
         state = group.by_leader(lambda: self._claim(stack))
         group.by_all(lambda: self._restore(state))
         slots = range(group.rank * share, (group.rank + 1) * share)
         self.batches = Batches(
-            self.net, self.dataset, self.plan.seed, slots, largest, self.history.start
+            self.net,
+            self.task.augmenter,
+            self.dataset,
+            self.plan.seed,
+            slots,
+            largest,
+            self.history.start,
         )
+        group.by_leader(self._survey)
         self.net.config.report(self.net.config.notes())  # now that training has read its keys
-
-    def _read_data(self, config: Config) -> tuple[Path, DataSet]:
-        """Read the labels. Returns the output folder, and the training set as it is written."""
-        plan, data = self.plan, Data(self.plan.data, self.plan.reader)
-        classes = data.checked(max(head.classes for head in self.net.heads))
-        self.names = class_names(data.names, config, classes)
-        written = data.labelled("train", self.names)
-        self.dataset, self.valid = written.clipped(), None
-        if plan.map_every != 0 and (plan.valid or "valid" in data):
-            self.valid = (Data(plan.valid) if plan.valid else data).labelled("valid", self.names)
-        elif plan.map_every != 0 and (plan.map_every or plan.map_epochs):
-            self.valid = written  # as in Darknet
-            announce("no valid pictures are named, so mAP is scored on the training pictures")
-        if self.valid:
-            self.valid.report_unmatchable()
-        return Path(plan.out or data.folder("backup")), written
 
     def _check_pictures(self) -> int:
         """Returns the largest one's bytes."""
-        images = self.dataset.images
-        sizes = check_images(
-            [*images, *(self.valid.images if self.valid else ())], self.workers, self.plan.reader
-        )
-        report_unlearnable(self.net, self.dataset.labels, [sizes[path] for path in images])
-        return 3 * max(map(math.prod, sizes.values()))
+        images = [*self.written.images, *(self.valid.images if self.valid else ())]
+        self._checked = check_images(images, self.workers, self.plan.reader)
+        return 3 * max(math.prod(each.size) for each in self._checked.values())
+
+    def _survey(self) -> None:
+        dataset, valid, checked = self.dataset, self.valid, self._checked
+        del self._checked
+        splits = {"train": dataset} | ({"valid": valid} if valid else {})
+        lines = survey.by_class(self.names, self.task.unit, splits)
+        lines += self.task.survey(dataset, [checked[path].size for path in dataset.images])
+        if valid and valid is not self.written:
+            lines += survey.report_leaks(dataset, valid, {k: v.digest for k, v in checked.items()})
+        if valid and self.history.held_out:
+            lines.append(
+                f"the set has no validation split, so a seeded one holds out {len(valid.images)} "
+                "pictures; `map_every=0` trains on all"
+            )
+        if not self.plan.as_darknet:
+            batch = self.batches.make(self.history.iteration + 1, self.schedule.iterations)
+            write_image(self.run_files.sheet, survey.sheet(batch, self.names), marked=True)
+            lines.append(f"saved a batch of augmented pictures as {self.run_files.sheet}")
+        for line in lines:
+            announce(line)
 
     def _new_history(self, config: Config, written: DataSet) -> History:
         """A job's fingerprint must stay as it is, or its saved runs would not resume."""
@@ -165,7 +181,13 @@ class Trainer:
         """Take a run folder, and return its saved state if it has one."""
         plan, files = self.plan, self.run_files
         job = Claimant(
-            self.net, self.schedule.batch, self.history, plan.weights, files.folder, files.stem
+            self.net,
+            self.schedule.batch,
+            self.history,
+            plan.weights,
+            files.folder,
+            files.stem,
+            self.texts,
         )
         in_place = bool(plan.count_from_seen or plan.resume) and plan.out is None
         self.run_files, state = job.claim(plan.resume, in_place)
@@ -186,7 +208,10 @@ class Trainer:
             raise DarknetError(
                 f"{self.run_files.state}: belongs to a cfg with other layers; use `restart=True`"
             ) from error
-        self.history = state["history"]
+        holds_out, self.history = self.history.held_out, state["history"]
+        if holds_out and not self.history.held_out:  # it has learned from those pictures already
+            self.dataset, self.valid = self._whole, None
+        self.history.held_out &= holds_out
         if self.history.iteration > self.schedule.iterations:
             raise DarknetError(
                 f"{self.run_files.state}: is at iteration {self.history.iteration}, past the "
@@ -196,7 +221,6 @@ class Trainer:
     def run(self) -> Run:
         schedule, history, group = self.schedule, self.history, self.group
         first, last = history.iteration + 1, schedule.iterations
-        every = self._map_interval()
         announce(
             f"{self.run_files.stem}: dialect {self.net.dialect.name}, "
             f"{len(self.dataset.images)} pictures, "
@@ -204,11 +228,13 @@ class Trainer:
             + (f"resuming at iteration {first}" if self.resumed else self._start())
             + f"; writing to {self.run_files.folder}"
         )
+        if self.resumed and self._is_scored(first - 1) and first - 1 not in dict(history.scores):
+            group.by_leader(self._score)  # a checkpoint is written before its score is known
         saved_at = time.monotonic()
         with (
             torch.random.fork_rng(devices=[]),
             closing(self.batches.stream(first, last, max(self.workers, 2))) as batches,
-            Task("training", last, " it", first - 1) as task,
+            progress.Task("training", last, " it", first - 1) as bar,
             self._saving_if_interrupted(),
         ):
             for iteration, (images, truths) in enumerate(batches, first):
@@ -221,10 +247,8 @@ class Trainer:
                     group.refuse(self._diverged(iteration))
                 charted = iteration % max(1, last // CHART_POINTS) == 0
                 average = history.add_loss(iteration, loss, charted)
-                task.report(1, f"loss {average:.3f}, rate {schedule.rate(iteration):.2g}")
-                scoring = (
-                    bool(every) and not stopping and (iteration % every == 0 or iteration == last)
-                )
+                bar.report(1, f"loss {average:.3f}, rate {schedule.rate(iteration):.2g}")
+                scoring = not stopping and self._is_scored(iteration)
                 if scoring or stopping or due or iteration % SAVE_EVERY == 0 or iteration == last:
                     group.share_statistics(self.net)
                     group.by_leader(partial(self._save, scoring))
@@ -253,7 +277,11 @@ class Trainer:
     def _result(self, finished: bool) -> Run:
         history, files = self.history, self.run_files
         return Run(
-            *(Path(self.plan.cfg), files.folder, files.weights("last")),
+            *(
+                files.text(".cfg") if self.texts else Path(self.plan.cfg),
+                files.folder,
+                files.weights("last"),
+            ),
             files.weights("best") if history.scores else None,
             files.weights("final") if finished else None,
             *(history.iteration, history.losses, history.scores),
@@ -267,15 +295,14 @@ class Trainer:
         done = self.history.start
         return start + (f", resuming at iteration {done + 1}" if done else "")
 
-    def _map_interval(self) -> int:
-        plan = self.plan
-        if self.valid is None:
-            return 0
+    def _is_scored(self, iteration: int) -> bool:
+        plan, last = self.plan, self.schedule.iterations
+        every = plan.map_every or SAVE_EVERY * max(1, last // (20 * SAVE_EVERY))
         if plan.map_epochs is not None:
-            return max(
+            every = max(
                 SAVE_EVERY, int(plan.map_epochs * len(self.dataset.images) / self.schedule.batch)
             )
-        return plan.map_every or SAVE_EVERY * max(1, self.schedule.iterations // (20 * SAVE_EVERY))
+        return self.valid is not None and (iteration % every == 0 or iteration == last)
 
     def _stamp(self) -> None:
         self.history.seen = self.history.iteration * self.schedule.batch
@@ -286,28 +313,34 @@ class Trainer:
         if not is_sound(self.net):
             raise self._diverged(history.iteration)
         self._stamp()
+        if not self._texts_written:
+            files.write_texts(self.texts, self.plan.cfg)
+            self._texts_written = True
         files.checkpoint(self.net, self.stepper.optimizer, history)  # first, since scoring can fail
-        if scoring and self.valid:
-            options = Options(batch=min(self.schedule.mini_batch, 8))  # known to fit in memory
-            net = copy.deepcopy(self.net).cpu()  # batch norm folds in float64, which MPS lacks
-            engine = TorchEngine(net, options, str(self.group.device))
-            with watched(None, lambda: False):  # a stop waits for the next iteration
-                found = score(
-                    Detector(Model(engine, self.names, self.run_files.stem)), self.valid
-                ).map
-            best = all(found >= earlier for _, earlier in history.scores)
-            history.scores.append((history.iteration, found))
-            if best:
-                self.net.save(files.weights("best"))
-            announce(
-                f"iteration {history.iteration}: mAP@0.50 {100 * found:.2f}%"
-                + ", the best so far" * best
-            )
-            files.checkpoint(self.net, self.stepper.optimizer, history)
+        if scoring:
+            self._score()
         self._draw()
 
+    def _score(self) -> None:
+        history, files = self.history, self.run_files
+        assert self.valid is not None
+        options = Options(batch=min(self.schedule.mini_batch, 8))  # known to fit in memory
+        net = copy.deepcopy(self.net).cpu()  # batch norm folds in float64, which MPS lacks
+        engine = TorchEngine(net, options, str(self.group.device))
+        with watched(None, lambda: False):  # a stop waits for the next iteration
+            found = self.task.score(Model(engine, self.names, files.stem), self.valid)
+        best = all(found >= earlier for _, earlier in history.scores)
+        history.scores.append((history.iteration, found))
+        if best:
+            self._stamp()
+            self.net.save(files.weights("best"))
+        announce(
+            f"iteration {history.iteration}: {self.task.metric} {100 * found:.2f}%"
+            + ", the best so far" * best
+        )
+
     def _draw(self) -> None:
-        self.run_files.draw(self.history)
+        self.run_files.draw(self.history, self.task.metric)
         if self.plan.on_chart:
             self.plan.on_chart(self.run_files.chart)
 

@@ -4,12 +4,13 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from darknet_py.common.errors import DarknetError, UsageError, nearest
 from darknet_py.common.files import bundled
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.dialect import Dialect
+from darknet_py.formats.names import CHECKPOINT
 from darknet_py.formats.source import FileLike, Source
 from darknet_py.zoo.downloads import Remote
 
@@ -38,6 +39,9 @@ class NamedModel:
     def weights(self) -> Path:
         remote = self.remote_weights()
         return remote.fetch() if remote else bundled(f"{self.name}.weights")
+
+    def names(self) -> Path:
+        return bundled(f"{self.classes}.names")
 
     def cfg(self) -> Path:
         if self.cfg_sha256:
@@ -164,6 +168,18 @@ def _is_path(text: str) -> bool:
     return text not in MODELS and bool(os.path.isfile(text) or re.search(r"/|\.[A-Za-z]+$", text))
 
 
+def with_cfg(cfg: Any, weights: Any) -> tuple[Any, Any]:
+    """Weights alone, also in a cfg's place, go with the cfg that they are named after, as
+    my_best.weights is after my.cfg in the same folder."""
+    lone = weights if cfg is None else cfg if weights is None else None
+    if isinstance(lone, str | os.PathLike) and os.fspath(lone).lower().endswith(".weights"):
+        path = Path(lone)
+        for stem in (path.stem, CHECKPOINT.sub("", path.stem)):
+            if os.path.isfile(beside := path.with_name(f"{stem}.cfg")):
+                return beside, lone
+    return cfg, weights
+
+
 def resolve_cfg(
     model: str | None,
     cfg: FileLike | Config | None,
@@ -185,6 +201,8 @@ def resolve(
     dialect: str | Dialect = "auto",
 ) -> Files:
     """The files of a named model, downloaded if need be, or the pair that was given."""
+    if model is None:
+        cfg, weights = with_cfg(cfg, weights)
     model, cfg = sort_out(model, cfg)
     if cfg is not None and weights is None:
         raise UsageError("a cfg needs its weights; give `weights` too")
@@ -195,4 +213,4 @@ def resolve(
         return Files(found, weights, None, dialect)
     entry = named(model or DEFAULT)
     weights = entry.weights() if weights is None else weights
-    return Files(found, weights, bundled(f"{entry.classes}.names"), dialect)
+    return Files(found, weights, entry.names(), dialect)
