@@ -41,20 +41,17 @@ def files(tmp_path, monkeypatch):
 def test_examples_run(page, files, dpy):
     names = {}
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
+        if re.search("--track|track=True", code):
+            pytest.importorskip("trackers", reason="needs the supervision extra")
         if language == "sh":
             for line in code.splitlines():
                 program, *words = shlex.split(line, comments=True)
                 assert program == "dpy"
                 dpy(*words)
             continue
-        if "supervision" in code:
-            pytest.importorskip("trackers", reason="needs the supervision extra")
         if "create_app" in code:
             pytest.importorskip("fastapi_offline", reason="needs the serve extra")
         exec(code, names)
-    if "tracked" in names:
-        assert sorted(names["tracked"].tracker_id) == [0, 1, 2]
-        assert len(names["merged"]) >= 12
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -30,6 +30,7 @@ from support import (
     write_picture,
 )
 
+from darknet_py.training.augment import BoxAugmenter
 from darknet_py import Darknet
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.formats.cfg import Config
@@ -70,7 +71,7 @@ def squares(in_scratch_folder, tmp_path):
 @pytest.fixture
 def no_chart(monkeypatch):
     """Drawing it takes longer than these short runs train."""
-    monkeypatch.setattr(runs.RunFiles, "draw", lambda self, history: None)
+    monkeypatch.setattr(runs.RunFiles, "draw", lambda *_: None)
 
 
 def final(folder="backup"):
@@ -91,7 +92,7 @@ def test_it_learns_from_nothing(head, dpy):
     Path("t.cfg").write_text(cfg_text(*BODY, *head, net=NET.replace(".01", ".004")))
     dpy(*TRAIN, "--iterations", 300, "--map-every", 150)
     names = {path.name for path in Path("backup").glob("t_*")}
-    assert names == {"t_last.weights", "t_best.weights", "t_final.weights", "t_chart.png"}
+    assert names == {"t_last.weights", "t_best.weights", "t_final.weights", "t_chart.png", "t_batch.jpg"}
     done = dpy("eval", "set", "--cfg", "t.cfg", "--weights", "backup/t_best.weights", "--json")
     assert json.loads(done.out)["map"] > 0.8
     assert Darknet.load("t.cfg", final()).header.seen == 2400
@@ -357,7 +358,7 @@ def test_a_layer_is_held_through_the_iteration_named(key, dpy, monkeypatch):
 def test_random_sizes_begin_with_the_largest(random, start, largest):
     head = f"{HEAD[1]} random={random}"
     net = lively(cfg_text(HEAD[0], head, net="width=416 height=320 channels=3"))
-    batches = Batches(net, DataSet([], []), 0, range(1), 1, start)
+    batches = Batches(net, BoxAugmenter(net), DataSet([], []), 0, range(1), 1, start)
     sizes = [batches.size_at(start + n, 9000) for n in range(1, 2000)]
     assert set(sizes[:10]) == {largest} == {max(sizes)} and sizes[10] != largest
 
@@ -472,7 +473,7 @@ def test_labels_follow_the_augmented_picture(options, dialect):
         cfg_text(HEAD[0], head, net=f"width=128 height=96 channels=3 hue=.1 {options}"), dialect
     )
     batches, sizes = (
-        Batches(net, DataSet.read([f"set/{n}.png" for n in range(24)], 1), 0, range(4), 1),
+        Batches(net, BoxAugmenter(net), DataSet.read([f"set/{n}.png" for n in range(24)], 1), 0, range(4), 1),
         set(),
     )
     for iteration in range(1, 80, 7):
