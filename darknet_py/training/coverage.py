@@ -10,7 +10,9 @@ from darknet_py.common.errors import warn
 from darknet_py.formats.labels import Labels
 from darknet_py.network.darknet import Darknet
 from darknet_py.training.augment import Augmenter
-from darknet_py.training.losses import LOSSES, DetectionLoss, RegionLoss, YoloLoss
+from darknet_py.training.losses import losses_of
+from darknet_py.training.losses.older import DetectionLoss, RegionLoss
+from darknet_py.training.losses.yolo import YoloLoss
 
 
 def report_unlearnable(net: Darknet, labels: Sequence[Labels], pictures: Sequence[Size]) -> None:
@@ -22,7 +24,7 @@ def report_unlearnable(net: Darknet, labels: Sequence[Labels], pictures: Sequenc
         shapes = np.repeat(pictures, counts, 0)
         extents = shapes * (extents / shapes).min(1, keepdims=True)
     sizes = torch.tensor(rows[:, 3:] * extents, dtype=torch.float32)
-    losses = [LOSSES[head.loss](head) for head in net.heads]
+    losses = losses_of(net)
 
     def report(count: int, where: str, cause: str) -> None:
         if count:
@@ -33,7 +35,7 @@ def report_unlearnable(net: Darknet, labels: Sequence[Labels], pictures: Sequenc
         orphans = yolos[-1].best_anchor(sizes[~taken]).unique().tolist()
         report(
             int((~taken).sum()),
-            yolos[-1].head.section.where("mask"),
+            yolos[-1].layer.section.where("mask"),
             f"train as background: no mask has their best anchor ({', '.join(map(str, orphans))}); "
             "put every anchor in a mask",
         )
@@ -41,15 +43,15 @@ def report_unlearnable(net: Darknet, labels: Sequence[Labels], pictures: Sequenc
         loss = min(capped, key=lambda loss: loss.most)
         report(
             (counts - loss.most).clip(min=0).sum(),
-            loss.head.section.where("max"),
+            loss.layer.section.where("max"),
             f"are past the {loss.most} that it takes from a picture; set max={counts.max()}",
         )
     if isinstance(last := losses[-1], DetectionLoss):
-        cells = (rows[:, 1:3] * last.head.side).astype(int)
+        cells = (rows[:, 1:3] * last.layer.side).astype(int)
         places = np.column_stack([np.repeat(np.arange(len(counts)), counts), cells])
         report(
             len(places) - len(np.unique(places, axis=0)),
-            last.head.section.where("side"),
+            last.layer.section.where("side"),
             "share a cell with another, and a cell learns one; raise side",
         )
     report(

@@ -1,5 +1,6 @@
 """One iteration: the passes over a batch, and Darknet's update."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,24 +13,28 @@ from darknet_py.network.layers import Layer
 from darknet_py.network.layers.base import is_ours
 from darknet_py.network.layers.blocks import Norm
 from darknet_py.training.group import Group
-from darknet_py.training.losses import LOSSES
+from darknet_py.training.losses import Loss
 from darknet_py.training.schedule import Schedule
 
 
-class HeadInputs(nn.Module):
-    def __init__(self, net: Darknet) -> None:
+class LossInputs(nn.Module):
+    def __init__(self, net: Darknet, losses: Sequence[Loss]) -> None:
         super().__init__()
         self.net = net
+        self.sources = [loss.layer.sources[0] for loss in losses]
+        self.silent = [loss.layer.section.flag("onlyforward") for loss in losses]
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return self.net.head_inputs(x)
+        outputs = zip(self.net.run(x, self.sources), self.silent, strict=True)
+        return [y.detach() if silent else y for y, silent in outputs]
 
 
 class Stepper:
-    def __init__(self, net: Darknet, schedule: Schedule, group: Group) -> None:
-        self.net, self.schedule, self.group = net, schedule, group
+    def __init__(
+        self, net: Darknet, schedule: Schedule, group: Group, losses: Sequence[Loss]
+    ) -> None:
+        self.net, self.schedule, self.group, self.losses = net, schedule, group, losses
         net.place(group.device)
-        self.losses = [LOSSES[head.loss](head) for head in net.heads]
         for module in net.modules():
             if isinstance(module, Norm) and group.device.type == "cpu":
                 module.momentum = net.dialect.cpu_norm_momentum
@@ -52,7 +57,7 @@ class Stepper:
             foreach=True,
         )
         self._frozen: tuple[int, set[int]] | None = None
-        self._module: nn.Module = HeadInputs(net)
+        self._module: nn.Module = LossInputs(net, losses)
         self._hooks = [
             layer.register_forward_hook(lambda _layer, _inputs, output: output.detach())
             for layer in net.layers
@@ -99,7 +104,9 @@ class Stepper:
             module.training = False
         if self.group.size > 1 and any(p.requires_grad for p in self.net.parameters()):
             self._module = DistributedDataParallel(
-                HeadInputs(self.net), broadcast_buffers=False, find_unused_parameters=True
+                LossInputs(self.net, self.losses),
+                broadcast_buffers=False,
+                find_unused_parameters=True,
             )
 
     def __call__(self, images: Tensor, truths: Tensor, iteration: int) -> float:
@@ -118,14 +125,13 @@ class Stepper:
             waits = number < len(passes) and isinstance(module, DistributedDataParallel)
             with module.no_sync() if waits else nullcontext():
                 outputs = module(x)
-                with torch.no_grad():
-                    deltas = [
-                        f(y, wanted, size, seen) for f, y in zip(self.losses, outputs, strict=True)
-                    ]
-                    loss += sum(delta.square().sum() for delta in deltas)
-                live = [
-                    (y, delta) for y, delta in zip(outputs, deltas, strict=True) if y.requires_grad
-                ]
+                live = []
+                for f, y in zip(self.losses, outputs, strict=True):
+                    with torch.no_grad():
+                        delta = f(y, wanted, size, seen)
+                        loss += f.cost(y, wanted, delta)
+                    if y.requires_grad:
+                        live.append((y, delta))
                 scale = -self.group.size / schedule.batch  # the processes' gradients are averaged
                 torch.autograd.backward([y for y, _ in live], [delta * scale for _, delta in live])
         for settings in self.optimizer.param_groups:

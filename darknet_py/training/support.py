@@ -8,13 +8,15 @@ from darknet_py.network.darknet import Darknet
 from darknet_py.network.layers import Layer
 from darknet_py.network.layers.blocks import Norm
 from darknet_py.network.layers.heads import AnchorHead, Head, Region
-from darknet_py.training.losses import LOSSES
+from darknet_py.network.layers.softmax import Softmax
+from darknet_py.training.losses import HEAD_LOSSES
 
 # Without these the result would be another kind of model.
 REFUSED = (
     "adam track contrastive unsupervised adversarial_lr xnor binary tree map background "
-    "focal_loss classfix forced"
+    "focal_loss classfix forced spatial"
 ).split()
+REFUSED_IN_COST = "ratio thresh noobj smooth".split()
 # These only tune how training goes.
 LEFT_OUT = (
     "cutmix ema_alpha dynamic_minibatch attention weights_reject_freq equidistant_point "
@@ -30,23 +32,25 @@ def _is_on(section: Section, key: str) -> bool:
 
 def check_trainable(net: Darknet, written: Config) -> None:
     """`written` is the cfg with the keys of both forks still in it."""
-    if not net.heads:
+    heads = f"[{'], ['.join(HEAD_LOSSES)}]"
+    if not net.heads and not isinstance(net.last, Softmax):
         raise DarknetError(
-            f"{written.source.name}: ends in [{net.last.kind}]; only detectors train, with "
-            f"[{'], ['.join(LOSSES)}] heads"
+            f"{written.source.name}: ends in [{net.last.kind}]; training needs a detector with "
+            f"{heads} heads, or a classifier that ends in [softmax]"
         )
     for layer in net.layers:
-        unknown_head = isinstance(layer, Head) and layer.loss not in LOSSES
-        if unknown_head or layer.stateful or not layer.has_output:
+        unknown_head = isinstance(layer, Head) and layer.loss not in HEAD_LOSSES
+        is_its_cost = not net.heads and layer.kind == "cost" and layer.index == net.last.index + 1
+        if unknown_head or layer.stateful or not (layer.has_output or is_its_cost):
             raise layer.section.error(
-                f"cannot be trained here; the losses are those of [{'], ['.join(LOSSES)}], "
+                f"cannot be trained here; the losses are those of {heads} and a last [softmax], "
                 "on networks without recurrent state"
             )
         if isinstance(layer, Region) and layer.section.integer("coords", 4) > 4:
             raise layer.section.error("training needs coords=4", "coords")
     left_out: dict[str, None] = {}
     for section, original in zip(net.config.sections, written.sections, strict=True):
-        for key in REFUSED:
+        for key in REFUSED + REFUSED_IN_COST * (section.name == "cost"):
             if _is_on(section, key):
                 raise section.error(f"training does not support {key}; remove the line", key)
         dropped = [key for key in original.entries if key not in section]
@@ -99,6 +103,6 @@ def calm_new_heads(net: Darknet) -> None:
         if isinstance(head, AnchorHead) and before.index in net.untrained:
             for name, values, _ in before.arrays():
                 if name == "bias":
-                    values.view(head.num, -1)[:, 4] = -4
+                    values.view(head.num, -1)[:, head.objectness_entry] = -4
                 elif name == "weight":
                     values.mul_(0.1)

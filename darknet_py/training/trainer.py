@@ -32,6 +32,7 @@ from darknet_py.network.torch_engine import TorchEngine
 from darknet_py.training.batches import Batches, check_images
 from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group, joined
+from darknet_py.training.losses import losses_of
 from darknet_py.training.resuming import Claimant
 from darknet_py.training.runs import History, Run, RunFiles, State, is_sound
 from darknet_py.training.schedule import Schedule
@@ -95,7 +96,7 @@ class Trainer:
         """Take a run folder, together with the other processes."""
         group, share = self.group, self.schedule.batch // self.group.size
         largest = group.by_leader(self._check_pictures)
-        stepper = group.by_all(lambda: Stepper(self.net, self.schedule, group))
+        stepper = group.by_all(lambda: Stepper(self.net, self.schedule, group, losses_of(self.net)))
         self.stepper = stack.enter_context(closing(stepper))
         state = group.by_leader(lambda: self._claim(stack))
         group.by_all(lambda: self._restore(state))

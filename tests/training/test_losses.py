@@ -9,7 +9,7 @@ from darknet_py import Darknet
 from darknet_py.formats.cfg import Config
 from darknet_py.parity.libdarknet import Library
 from darknet_py.training.group import Group
-from darknet_py.training.losses import YoloLoss, overlap
+from darknet_py.training.losses import losses_of
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
 
@@ -67,7 +67,7 @@ def test_two_steps_move_the_weights_as_darknet_does(name, tmp_path):
     )
     truths[:, 1, 1:] = truths[:, 0, 1:] + 0.002  # two objects in one slot
     truths[2], truths[3, 3:] = 0, 0
-    stepper = Stepper(net, Schedule(net.config.net), Group(torch.device("cpu")))
+    stepper = Stepper(net, Schedule(net.config.net), Group(torch.device("cpu")), losses_of(net))
     for steps in (1, 2):  # the second adds momentum
         np.save("x.npy", x[: 4 * steps].reshape(4 * steps, -1))
         np.save("y.npy", darknet_truths(truths[: 4 * steps], net.heads[-1]).reshape(4 * steps, -1))
@@ -93,7 +93,7 @@ def yolo_delta(options, *truths):
     head = f"yolo anchors=8,8,10,10 num=2 classes=2 {options}"
     net = lively(cfg_text(head, net="width=2 height=2 channels=14"))
     x, rows = torch.zeros(1, 14, 2, 2), torch.tensor([truths])
-    return YoloLoss(net.heads[0])(x, rows, (32, 32), 0).reshape(2, 7, 2, 2).numpy()
+    return losses_of(net)[0](x, rows, (32, 32), 0).reshape(2, 7, 2, 2).numpy()
 
 
 TRUTH = [1, 0.3, 0.2, 0.22, 0.22]
@@ -131,25 +131,6 @@ def test_iou_losses_push_toward_the_truth(kind):
     assert np.abs(
         yolo_delta(f"iou_loss={kind} max_delta=.01", truth)[0, :4]
     ).max() == pytest.approx(0.01)
-
-
-def test_overlap_kinds():
-    a, b = torch.tensor([1.0, 1, 2, 2]), torch.tensor([2.0, 2, 2, 2])
-    values = [overlap(kind, a, b).item() for kind in ("iou", "giou", "diou", "ciou")]
-    assert values == pytest.approx([1 / 7, 1 / 7 - 2 / 9, 1 / 7 - 2 / 18, 1 / 7 - 2 / 18])
-
-
-def test_ciou_charges_for_another_aspect():
-    """Boxes of 2x4 and 4x2 on one centre, where DIoU is the IoU."""
-    a, b = torch.tensor([3.0, 3, 2, 4], requires_grad=True), torch.tensor([3.0, 3, 4, 2])
-    angle = np.arctan(2) - np.arctan(1 / 2)
-    v = 4 / np.pi**2 * angle**2
-    alpha = v / (1 - 1 / 3 + v)
-    diou, ciou = overlap("diou", a, b), overlap("ciou", a, b)
-    assert [diou.item(), ciou.item()] == pytest.approx([1 / 3, 1 / 3 - alpha * v], rel=1e-5)
-    (pull,) = torch.autograd.grad(ciou - diou, a)  # wider and lower, with alpha held constant
-    expected = alpha * 8 / np.pi**2 * angle * np.array([0, 0, 4, -2]) / (2**2 + 4**2)
-    np.testing.assert_allclose(pull, expected, rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ import pytest
 import torch
 from support import (
     BN,
-    CLASSIFIER,
     SHARED,
     cfg_text,
     command,
@@ -440,8 +439,6 @@ def test_a_damaged_picture_is_named_before_training(dpy):
 @pytest.mark.parametrize(
     ("text", "word"),
     [
-        (cfg_text(conv(10, 1), "Gaussian_yolo anchors=9,9 classes=1", net=NET), "[gaussian_yolo]"),
-        (CLASSIFIER, "[softmax]"),
         (cfg_text(*BODY, *HEAD, net=f"{NET} adam=1"), "adam"),
         (cfg_text(*BODY, HEAD[0], f"{HEAD[1]} stopbackward=1", net=NET), "stopbackward"),
         (cfg_text("avgpool", *BODY, *HEAD, net=NET.replace("batch=8", "batch=2")), "one value"),
@@ -450,7 +447,7 @@ def test_a_damaged_picture_is_named_before_training(dpy):
             "t.cfg:5: [net]: batch=1",
         ),
     ],
-    ids=["gaussian", "classifier", "adam", "frozen", "lone value", "batch of one"],
+    ids=["adam", "frozen", "lone value", "batch of one"],
 )
 def test_what_cannot_be_trained_is_refused_by_name(text, word, dpy):
     Path("t.cfg").write_text(text)

@@ -117,6 +117,10 @@ class AnchorHead(Head):
     def read_mask(self) -> list[int]:
         return []
 
+    @property
+    def objectness_entry(self) -> int:
+        return self.entries - 1
+
     def inputs_for(self, classes: int) -> int:
         return self.num * (classes + self.entries)
 
@@ -137,6 +141,7 @@ class Yolo(AnchorHead):
     """The head of YOLOv3, v4, scaled v4 and v7."""
 
     loss = "yolo"
+    shift = 0.0  # from the point that x and y give to the centre, in sizes of the box
     settings: tuple[str, ...] = "all_anchors", "mask", "scale_x_y", "new_coords"
     training_keys = "max jitter ignore_thresh truth_thresh random map"
 
@@ -172,7 +177,7 @@ class Yolo(AnchorHead):
 class GaussianYolo(Yolo):
     """A YOLOv3 head that also predicts how uncertain each coordinate is."""
 
-    loss = ""
+    loss = "gaussian_yolo"
     settings = *Yolo.settings, "shift"
     entries = 9
     training_keys = (
