@@ -20,7 +20,7 @@ COMMANDS = {  # what each does, and an example
     "dump": ("write every layer's output to an .npz file", f"photo.jpg {PAIR} -o ours.npz"),
     "export": ("write a model for ONNX, ncnn or LiteRT", "my.cfg my.weights -o my.onnx"),
     "bench": ("time a model on this machine", f"{PAIR} --precision fp32"),
-    "eval": ("score a detector on labelled pictures", "my.data my.cfg my.weights"),
+    "eval": ("score a model on labelled pictures", "my.data my.cfg my.weights"),
     "anchors": ("compute anchors from labels", "my.data --cfg my.cfg"),
     "new": ("write a cfg for your own classes", "--model yolov4-tiny --names my.names"),
     "train": ("train or fine-tune a detector", "my.data my.cfg yolov4-tiny"),
@@ -28,7 +28,7 @@ COMMANDS = {  # what each does, and an example
 }
 DARKNET_COMMANDS = {
     "detector": ("Darknet's test, demo, map, valid, calc_anchors and train", ""),
-    "classifier": ("Darknet's predict", ""),
+    "classifier": ("Darknet's predict and valid", ""),
     "partial": ("Darknet's partial: save the first layers' weights", ""),
 }
 

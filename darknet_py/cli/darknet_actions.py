@@ -17,6 +17,7 @@ from darknet_py.common.errors import DarknetError, UsageError
 from darknet_py.common.files import bundled, protect, write_bytes
 from darknet_py.common.text import printable
 from darknet_py.engines.options import NMS, THRESHOLD
+from darknet_py.evaluation.classes import darknet_lines
 from darknet_py.evaluation.dataset import Data
 from darknet_py.evaluation.evaluate import evaluate
 from darknet_py.evaluation.report import Report
@@ -173,8 +174,18 @@ def map(args: Args) -> None:
 
 def valid(args: Args) -> None:
     data = Data(args.data, read_as_darknet)
+    if args.command == "classifier":
+        return _classifier_valid(args, data)
     count = write_valid_results(data, _detector(args, data.names), args.out)
     say(f"wrote the results for {count} images to {data.folder('results')}")
+
+
+def _classifier_valid(args: Args, data: Data) -> None:
+    args.model, args.names = None, data.class_names(classifier=True)
+    classifier = shared.open_model(Classifier, args)
+    top = data.file.options.integer("top", 1, 1) if data.file else 1
+    for line in darknet_lines(classifier, data.classified("valid", classifier.names), top):
+        say(line)
 
 
 def calc_anchors(args: Args) -> None:

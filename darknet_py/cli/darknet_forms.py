@@ -64,6 +64,7 @@ FORMS = {
     ),
     "detector calc_anchors": ("data", "num_of_clusters width height dont_show", "seed"),
     "classifier predict": ("data cfg weights source?", "t dont_show", RUN),
+    "classifier valid": ("data cfg weights", "dont_show", RUN),
     "partial": ("cfg weights out layers", "", "dialect"),
 }
 EXAMPLES = {"data": "my.data", "cfg": "my.cfg", "weights": "my.weights", "weights?": "my.conv.29"}
@@ -139,5 +140,5 @@ def run(argv: list[str]) -> int:
     from darknet_py.cli import darknet_actions
 
     shared.load_plugins(args.plugin)
-    args.action = form.split()[-1]
+    args.command, args.action = form.split()[0], form.split()[-1]
     return int(getattr(darknet_actions, args.action)(args) or 0)

@@ -4,13 +4,16 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
+from itertools import chain
+from operator import methodcaller
 from typing import Any, NoReturn, TypeVar
 
 from darknet_py import zoo
 from darknet_py.cli.console import say
 from darknet_py.common.errors import DarknetError, UsageError
-from darknet_py.common.files import write_bytes
+from darknet_py.common.files import replacing
+from darknet_py.common.pipeline import chunks
 from darknet_py.common.redaction import is_address, redact
 from darknet_py.engines.options import CHOICES, NMS, THRESHOLD, Options, checked_size
 from darknet_py.jobs.lines import encode, to_stdout
@@ -180,12 +183,13 @@ def resume(args: Args) -> bool | None:
 
 
 def report(args: Args, facts: Any, text: object) -> None:
-    """Print the text, or write the facts where --json says."""
+    """Print the text, or write the facts where --json says. An object among them becomes its
+    `to_dict()` only as it is written, so a long list takes no memory."""
     if args.json != "-":
         say(str(text))
     if args.json:
-        data = encode(json.dumps(facts, ensure_ascii=False, indent=1) + "\n")
-        if args.json == "-":
-            to_stdout(data)
-        else:
-            write_bytes(args.json, data)
+        encoder = json.JSONEncoder(ensure_ascii=False, indent=1, default=methodcaller("to_dict"))
+        parts = chunks(chain(encoder.iterencode(facts), "\n"), 1 << 14)
+        with nullcontext() if args.json == "-" else replacing(args.json) as stream:
+            for part in parts:
+                (stream.write if stream else to_stdout)(encode("".join(part)))

@@ -38,6 +38,7 @@ DETECTIONS = Kind("a file of detections", _LINE + r'"width":\d+,"height":\d+,"de
 CLASSES = Kind("a file of classes", _LINE + r'"classes":')
 TABLE = Kind("a CSV file", "source,frame,class_id,name,confidence,")
 SCORES = Kind("a report of scores", r'\{("definition":\{"text"|"images":\d+,"detections":\d)')
+PAGE = Kind("a report", f'<!doctypehtml>.{{,99}}<metaname="generator"content="{MARK}report">')
 SUMMARY = Kind("a summary", r'\{"cfg":"([^"\\]|\\.)*","dialect":"[\w-]+","dialect_reason"')
 COMPARISON = Kind("a comparison", r'\{"found":".*"expected":".*"tolerance":')
 TIMINGS = Kind("a file of timings", r'\[\{"engine":"\w+","device":')

@@ -1,1 +1,1 @@
-"""Score a detector on labelled pictures."""
+"""Score a detector or a classifier on labelled pictures."""

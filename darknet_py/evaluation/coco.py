@@ -3,17 +3,24 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
+
 from darknet_py.common.errors import DarknetError, first_line, quoted
-from darknet_py.common.files import StrPath, bundled, reading
+from darknet_py.common.files import StrPath, bundled, reading, replacing
 from darknet_py.common.installs import needs_extra
 from darknet_py.common.text import table
+from darknet_py.evaluation.piles import Piles
+from darknet_py.evaluation.report import Definition
+from darknet_py.evaluation.scoring import detect_all
 from darknet_py.formats.lists import read_names
 from darknet_py.inference.detections import Detections
+from darknet_py.inference.detector import Detector
+from darknet_py.inference.request import Request
 from darknet_py.media.naming import distinct_stems
 
 # COCO numbers its 80 categories from 1 to 90.
@@ -22,6 +29,8 @@ METRICS = (
     "AP AP50 AP75 AP_small AP_medium AP_large AR1 AR10 AR100 AR_small AR_medium AR_large".split()
 )
 FLOOR = 0.001
+MOST = 100  # of one category in one picture are scored
+RESULT = np.dtype([("image", "i4"), ("bbox", "f8", 4), ("score", "f8")])
 DEFINITION = "COCO's metrics: IoU from 0.50 to 0.95, 101 recall points, 100 detections an image"
 # Darknet's lists keep Pascal VOC's words. 'pottedplant' and 'diningtable' only lack a space.
 SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
@@ -104,27 +113,36 @@ class Numbering:
                 return self.images[ending]
         raise DarknetError(f"{path}: is not in the COCO annotations; give only pictures that are")
 
-    def results(
-        self, detections: Iterable[Detections], paths: Sequence[str]
-    ) -> list[dict[str, Any]]:
-        results, ids = [], self.image_ids(paths)  # a missing one fails before the long part
-        for found in detections:
-            image_id = ids[found.source]
-            boxes = found.xyxy.astype(float).clip(0, [found.width, found.height] * 2)
-            boxes[:, 2:] -= boxes[:, :2]
-            scores = found.confidence.astype(float).round(6).tolist()
-            results += [
-                {
-                    "image_id": image_id,
-                    "category_id": self.categories[i],
-                    "bbox": box,
-                    "score": score,
-                }
-                for i, box, score in zip(
-                    found.class_id, boxes.round(3).tolist(), scores, strict=True
+    def write(
+        self, detections: Iterable[Detections], paths: Sequence[str], out: StrPath
+    ) -> Iterator[Detections]:
+        """Write the results as the detections pass through. The file appears after the last."""
+        ids, comma = self.image_ids(paths), b""  # a missing one fails before the long part
+        with replacing(out) as stream:
+            stream.write(b"[")
+            for found in detections:
+                rows = zip(
+                    found.class_id, *(part.tolist() for part in _rounded(found)), strict=True
                 )
-            ]
-        return results
+                if results := [
+                    _result(ids[found.source], self.categories[i], box, score)
+                    for i, box, score in rows
+                ]:
+                    stream.write(comma + json.dumps(results)[1:-1].encode())
+                    comma = b", "
+                yield found
+            stream.write(b"]")
+
+
+def _rounded(found: Detections) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes and scores as COCO has them."""
+    boxes = found.xyxy.astype(float).clip(0, [found.width, found.height] * 2)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes.round(3), found.confidence.astype(float).round(6)
+
+
+def _result(image_id: Any, category: int, box: list[float], score: float) -> dict[str, Any]:
+    return {"image_id": image_id, "category_id": category, "bbox": box, "score": score}
 
 
 class Annotations:
@@ -141,6 +159,7 @@ class Annotations:
                 _, _, width, height = annotation["bbox"]
                 annotation.setdefault("area", width * height)
                 annotation.setdefault("iscrowd", 0)
+                annotation.pop("segmentation", None)  # most of the file, and not scored
             self._truth = faster_coco_eval.COCO(content)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DarknetError(
@@ -149,21 +168,41 @@ class Annotations:
         self.numbering = Numbering(category_ids(names, categories, path), images)
 
     def score(
-        self, results: list[dict[str, Any]], images: Sequence[str]
-    ) -> dict[str, float | None]:
-        """The metrics over `images`. One with nothing to measure is None."""
-        if not results:
-            return dict.fromkeys(METRICS, 0.0)
-        found = self._truth.loadRes([dict(result) for result in results])
+        self, detections: Iterable[Detections], images: Sequence[str]
+    ) -> tuple[dict[str, float | None], int]:
+        """The metrics over `images`, and the number of detections. One with nothing to measure is
+        None. Each is a mean over categories, so the library need only hold one at a time."""
+        by_path, count = self.numbering.image_ids(images), 0
+        ids = [by_path[path] for path in images]
+        with Piles() as piles:
+            for number, found in enumerate(detections):
+                rows = np.empty(len(found), RESULT)
+                rows["image"], (rows["bbox"], rows["score"]) = number, _rounded(found)
+                piles.add_rows(self.numbering.categories, found.class_id, rows)
+                count += len(found)
+            if not count:
+                return dict.fromkeys(METRICS, 0.0), 0
+            stats = [self._stats(i, piles.rows(i, RESULT), ids) for i in self._truth.getCatIds()]
+        known = ([value for value in column if value >= 0] for column in zip(*stats, strict=True))
+        means = (float(np.mean(values)) if values else None for values in known)
+        return dict(zip(METRICS, means, strict=False)), count
+
+    def _stats(self, category: int, rows: np.ndarray, ids: Sequence[Any]) -> Sequence[float]:
+        rows = rows[np.lexsort((-rows["score"], rows["image"]))]
+        rows = rows[np.arange(len(rows)) - np.searchsorted(rows["image"], rows["image"]) < MOST]
+        columns = (rows[name].tolist() for name in ("image", "bbox", "score"))
+        results = [  # without a segmentation, the library makes one for each box
+            _result(ids[image], category, box, score) | {"segmentation": ()}
+            for image, box, score in zip(*columns, strict=True)
+        ]
         scorer = self._library.COCOeval_faster(
-            self._truth, found, "bbox", print_function=lambda *_: None
+            self._truth, self._truth.loadRes(results), "bbox", print_function=lambda *_: None
         )
-        scorer.params.imgIds = list(self.numbering.image_ids(images).values())
+        scorer.params.imgIds, scorer.params.catIds = ids, [category]
         scorer.evaluate()
         scorer.accumulate()
         scorer.summarize()
-        values = (float(value) if value >= 0 else None for value in scorer.stats)
-        return dict(zip(METRICS, values, strict=False))
+        return list(scorer.stats)
 
 
 @dataclass(frozen=True)
@@ -182,7 +221,7 @@ class CocoReport:
     def definition(self) -> str:
         return f"{DEFINITION}, scores above {FLOOR:g}, NMS {self.nms:g}"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, lazy: bool = False) -> dict[str, Any]:
         scores = {"definition": self.definition, **self.metrics} if self.metrics else {}
         return {"images": self.images, "detections": self.detections, **scores}
 
@@ -197,3 +236,18 @@ class CocoReport:
                 f"{self.definition}, on {self.images} images.",
             ]
         return "\n".join(lines)
+
+
+def score_by_coco(
+    detector: Detector,
+    images: Sequence[str],
+    rules: Definition,
+    annotations: StrPath | None,
+    out: StrPath | None,
+) -> CocoReport:
+    truth = Annotations(annotations, detector.names) if annotations else None
+    numbering = truth.numbering if truth else Numbering.for_names(detector.names)
+    found = detect_all(detector, images, Request(FLOOR, rules.nms, tile=rules.tile))
+    found = numbering.write(found, images, out) if out else found
+    metrics, count = truth.score(found, images) if truth else ({}, sum(map(len, found)))
+    return CocoReport(len(images), count, rules.nms, metrics, out)

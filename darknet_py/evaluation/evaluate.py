@@ -1,87 +1,110 @@
-"""Score a detector on a data set."""
+"""Score a detector or a classifier on a data set."""
 
-import json
-from collections.abc import Sequence
+import copy
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from darknet_py.common import charts, kinds
 from darknet_py.common.errors import UsageError
-from darknet_py.common.files import StrPath, write_bytes
+from darknet_py.common.files import StrPath, replacing
 from darknet_py.common.progress import Listener, Stop, watched
-from darknet_py.engines.options import NMS, THRESHOLD
-from darknet_py.evaluation import coco as coco_format
+from darknet_py.evaluation import page
+from darknet_py.evaluation.classes import ClassReport, score_classes
+from darknet_py.evaluation.coco import CocoReport, score_by_coco
 from darknet_py.evaluation.dataset import Data
 from darknet_py.evaluation.report import Definition, Report
-from darknet_py.evaluation.scoring import detect_all, score
+from darknet_py.evaluation.scoring import score
 from darknet_py.formats.dialect import in_command
 from darknet_py.formats.names import Names
 from darknet_py.formats.source import FileLike
+from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector
-from darknet_py.inference.model import ModelOptions
-from darknet_py.inference.request import Request, Tile, tile_size
+from darknet_py.inference.model import ModelOptions, open_model
+from darknet_py.inference.request import Tile, tile_size
+
+SPLITS = ("valid", "test", "train", "held-out", "all")
 
 
 def evaluate(
     data: StrPath | Data,
-    detector: Detector | FileLike | None = None,
+    detector: Detector | Classifier | FileLike | None = None,
     *,
     weights: FileLike | None = None,
     names: Names | None = None,
-    iou: float = 0.5,
-    points: int = 0,
-    threshold: float = THRESHOLD,
-    nms: float = NMS,
+    split: str = "valid",
+    iou: float | None = None,
+    points: int | None = None,
+    threshold: float | None = None,
+    nms: float | None = None,
     tile: Tile = None,
     plot: StrPath | None = None,
+    report: StrPath | None = None,
     coco: StrPath | None = None,
     coco_results: StrPath | None = None,
     progress: Listener = None,
     stop: Stop = None,
     **options: Unpack[ModelOptions],
-) -> Report | coco_format.CocoReport:
-    """Darknet's mAP on a .data file's valid list, a list or a folder; with `coco`, COCO's metrics.
-    `detector` may also be a model's name, or a cfg with its `weights`."""
-    if plot and (coco or coco_results):
-        raise UsageError("`plot` draws Darknet's curves; leave out `coco` and `coco_results`")
-    data, rules = (
-        data if isinstance(data, Data) else Data(data),
-        Definition(iou, points, threshold, nms),
-    )
+) -> Report | ClassReport | CocoReport:
+    """A detector's mAP as Darknet measures it, or with `coco` COCO's metrics; a classifier's top-1
+    and top-5. `detector` may also be a model's name, or a cfg with its `weights`."""
+    if split not in SPLITS:
+        raise UsageError(f"`split` must be one of {', '.join(SPLITS)}, not {split!r}")
+    if drawn := (coco or coco_results) and _given(plot=plot, report=report):
+        raise UsageError(f"`{min(drawn)}` shows Darknet's mAP; leave out `coco` and `coco_results`")
+    data = data if isinstance(data, Data) else Data(data)
+    rules = Definition(**(asked := _given(iou=iou, points=points, threshold=threshold, nms=nms)))
+    asked |= _given(tile=tile or None, plot=plot, coco=coco, coco_results=coco_results)
     kinds.COCO_RESULTS.check(coco_results, coco, *data.files())
     charts.check_path(plot)
-    with watched(progress, stop):
-        images = data.images("valid")
-        if not isinstance(detector, Detector):
-            options["dialect"] = in_command(options.get("dialect", "auto"), "map")
-            detector = Detector(detector, weights, names or data.names, **options)
-        elif weights or names or options:
-            raise UsageError("a Detector has its own weights, names and options; give none with it")
-        data.checked(len(detector.names))
-        rules = replace(rules, tile=tile_size(tile, detector.spec))
-        if coco or coco_results:
-            return _by_coco(detector, images, rules, coco, coco_results)
-        dataset = data.labelled("valid", detector.names)
-        dataset.report_unmatchable()
-        report = score(detector, dataset, rules)
-    if plot:
-        report.plot(plot)
-    return report
+    page.check_path(report, *data.files())
+    with watched(progress, stop), ExitStack() as stack:
+        out = stack.enter_context(replacing(report)) if report else None  # fail before the work
+        images, model = data.images(split), _opened(data, detector, weights, names, options)
+        scores: Report | ClassReport
+        if isinstance(model, Classifier):
+            if asked:
+                flags = ", ".join(f"`{name}`" for name in asked)
+                raise UsageError(f"{model.model.label}: is a classifier; leave out {flags}")
+            dataset = data.classified(split, model.names)
+            scores = score_classes(model, dataset)
+        else:
+            rules = replace(rules, tile=tile_size(tile, model.spec))
+            if coco or coco_results:
+                return score_by_coco(model, images, rules, coco, coco_results)
+            dataset = data.labelled(split, model.names)
+            dataset.report_unmatchable()
+            scores = score(model, dataset, rules)
+        if out:
+            page.write(out, scores, dataset.reader, model.model.label, f"{data.source} ({split})")
+    if plot and isinstance(scores, Report):
+        scores.plot(plot)
+    return scores
 
 
-def _by_coco(
-    detector: Detector,
-    images: Sequence[str],
-    rules: Definition,
-    annotations: StrPath | None,
-    out: StrPath | None,
-) -> coco_format.CocoReport:
-    truth = coco_format.Annotations(annotations, detector.names) if annotations else None
-    numbering = truth.numbering if truth else coco_format.Numbering.for_names(detector.names)
-    results = numbering.results(
-        detect_all(detector, images, Request(coco_format.FLOOR, rules.nms, tile=rules.tile)), images
-    )
-    if out:
-        write_bytes(out, json.dumps(results).encode())
-    metrics = truth.score(results, images) if truth else {}
-    return coco_format.CocoReport(len(images), len(results), rules.nms, metrics, out)
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _opened(
+    data: Data,
+    given: Detector | Classifier | FileLike | None,
+    weights: FileLike | None,
+    names: Names | None,
+    options: ModelOptions,
+) -> Detector | Classifier:
+    """The model, with the data set's names if it has only numbers."""
+    if not isinstance(given, Detector | Classifier):
+        options["dialect"] = in_command(options.get("dialect", "auto"), "map")
+        model = open_model(given, weights, names, data.names, **options)
+        given = Detector(model) if model.spec.is_detector else Classifier(model)
+    elif weights or names or options:
+        kind = type(given).__name__
+        raise UsageError(f"a {kind} has its own weights, names and options; give none with it")
+    if list(given.names) == [str(number) for number in range(len(given.names))]:
+        own = data.class_names(classifier=not given.is_detector)
+        # Folders named 0, 1, 10, 2 are still the classes of those numbers.
+        if own and len(own) == len(given.names) and set(own) != set(given.names):
+            given = copy.copy(given)
+            given.names = own
+    return given

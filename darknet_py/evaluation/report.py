@@ -1,5 +1,6 @@
 """A detector's scores, and the ways of showing them."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,8 +11,22 @@ from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import StrPath
 from darknet_py.common.text import printable, table
 from darknet_py.engines.options import NMS, THRESHOLD, checked_fraction
+from darknet_py.evaluation import mistakes
+from darknet_py.evaluation.mistakes import Outcome
 
 CURVES_NAMED = 10
+STEPS = np.arange(1000) / 1000  # the thresholds that are tried, so the best one prints exactly
+SIZE_BOUNDS = 32**2, 96**2  # COCO's, in pixels
+SIZES = {"small": "under 32×32", "medium": "under 96×96", "large": ""}
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.2f}"
+
+
+def scope(scored: int, classes: int) -> str:
+    some = f"the {scored} of the model's {classes} classes that the data set names"
+    return "all classes" if scored == classes else some
 
 
 @dataclass(frozen=True)
@@ -29,11 +44,11 @@ class Definition:
         if not 0 <= self.points <= 10_001:
             raise DarknetError(f"points must be from 0 to 10001, not {self.points}")
 
-    def __str__(self) -> str:
+    def text(self, classes: str) -> str:
         curve = f"{self.points} recall points" if self.points else "the area under the whole curve"
         return (
             f"Darknet's mAP: IoU above {self.iou:g}, {curve}, scores above {self.floor:g}, NMS "
-            f"{self.nms:g}, averaged over all classes (one with no labels counts as 0)"
+            f"{self.nms:g}, averaged over {classes} (one with no labels counts as 0)"
         ) + (", in tiles of {}x{}".format(*self.tile) if self.tile else "")
 
 
@@ -48,19 +63,35 @@ class ClassScore:
     fp: int
     iou_sum: float
     curve: tuple[np.ndarray, np.ndarray] = field(repr=False)  # recall, precision
+    steps: np.ndarray = field(repr=False)  # TP and FP above each of STEPS
+    sizes: list[tuple[int, float]] = field(repr=False)  # truths and AP, for each of SIZES
 
 
-def _rates(scores: list[ClassScore]) -> dict[str, Any]:
-    tp, fp, truths = (sum(getattr(s, key) for s in scores) for key in ("tp", "fp", "truths"))
+def _shares(tp: Any, fp: Any, truths: int) -> dict[str, Any]:
     return {
         "truths": truths,
         "tp": tp,
         "fp": fp,
         "fn": truths - tp,
-        "precision": tp / max(tp + fp, 1),
+        "precision": tp / (tp + fp + (tp + fp == 0)),
         "recall": tp / max(truths, 1),
-        "f1": 2 * tp / max(tp + fp + truths, 1),
+        "f1": 2 * tp / (tp + fp + max(truths, 1)),
+    }
+
+
+def rates_by_threshold(scores: list[ClassScore]) -> dict[str, Any]:
+    tp, fp = np.sum([score.steps for score in scores], 0)
+    return _shares(tp, fp, sum(score.truths for score in scores))
+
+
+def _rates(scores: list[ClassScore], floor: float) -> dict[str, Any]:
+    tp, fp, truths = (sum(getattr(s, key) for s in scores) for key in ("tp", "fp", "truths"))
+    f1 = rates_by_threshold(scores)["f1"] * (floor <= STEPS)
+    best = STEPS[f1 == f1.max()]  # of equals, the middle one is the safest on new pictures
+    return _shares(tp, fp, truths) | {
         "average_iou": sum(score.iou_sum for score in scores) / max(tp + fp, 1),
+        "best_threshold": float(best[len(best) // 2]) if f1.any() else None,
+        "best_f1": float(f1.max()),
     }
 
 
@@ -69,6 +100,8 @@ class Report:
     definition: Definition
     images: int
     classes: list[ClassScore]
+    pictures: list[Outcome]
+    names: Sequence[str]  # of all the model's classes
 
     @property
     def map(self) -> float:
@@ -79,41 +112,62 @@ class Report:
             f"<Report mAP@{self.definition.iou:.2f} {100 * self.map:.2f}% on {self.images} images>"
         )
 
-    def to_dict(self) -> dict[str, Any]:
+    def _sizes(self) -> dict[str, dict[str, Any]]:
+        """Unlike the mAP, these leave out a class with no labels of that size."""
+        sizes = {}
+        for i, name in enumerate(SIZES):
+            truths, aps = np.array([score.sizes[i] for score in self.classes]).T
+            ap = float(aps[truths > 0].mean()) if truths.any() else None
+            sizes[name] = {"truths": int(truths.sum()), "ap": ap}
+        return sizes
+
+    def to_dict(self, lazy: bool = False) -> dict[str, Any]:
+        rules = self.definition
+        text = rules.text(scope(len(self.classes), len(self.names)))
         return {
-            "definition": {"text": str(self.definition), **asdict(self.definition)},
+            "definition": {"text": text, **asdict(rules)},
             "images": self.images,
             "map": self.map,
-            **_rates(self.classes),
+            **_rates(self.classes, rules.floor),
+            "sizes": self._sizes(),
             "classes": [
-                {"class_id": s.class_id, "name": s.name, "ap": s.ap, **_rates([s])}
+                {"class_id": s.class_id, "name": s.name, "ap": s.ap, **_rates([s], rules.floor)}
                 for s in self.classes
             ],
+            "pictures": mistakes.as_facts(self.pictures, lazy),
         }
 
     def __str__(self) -> str:
-        def row(name: str, ap: float, scores: list[ClassScore]) -> list[str]:
-            rates = _rates(scores)
+        def row(rates: dict[str, Any]) -> list[str]:
             counts = (str(rates[key]) for key in ("truths", "tp", "fp"))
-            shares = (f"{rates[key]:.3f}" for key in ("precision", "recall", "f1"))
-            return [printable(name), f"{100 * ap:.2f}", *counts, *shares]
+            keys = "precision", "recall", "f1", "best_threshold", "best_f1"
+            shares = ("-" if rates[key] is None else f"{rates[key]:.3f}" for key in keys)
+            return [printable(rates["name"]), percent(rates["ap"]), *counts, *shares]
 
-        rows, rules = [row(s.name, s.ap, [s]) for s in self.classes], self.definition
-        header = ["class", "AP", "labels", "TP", "FP", "precision", "recall", "F1"]
-        *lines, total = table(header, [*rows, row("all", self.map, self.classes)])
+        facts, rules = self.to_dict(lazy=True), self.definition
+        header = "class,AP,labels,TP,FP,precision,recall,F1,best threshold,best F1".split(",")
+        rows = [*facts["classes"], facts | {"name": "all", "ap": self.map}]
+        *lines, total = table(header, list(map(row, rows)))
+        worst = [
+            [picture.source, *(str(picture.counts()[kind]) for kind in mistakes.ERRORS)]
+            for picture in mistakes.worst(self.pictures, mistakes.WORST_LISTED)
+        ]
+        sizes = ", ".join(f"{name} {percent(size['ap'])}" for name, size in facts["sizes"].items())
         lines += [
             "-" * len(total),
             total,
             "",
+            *mistakes.worst_table(list(mistakes.ERRORS.values()), worst),
             f"mAP@{rules.iou:.2f} = {100 * self.map:.2f}% on {self.images} images",
-            f"{rules}.",
-            f"TP, FP, precision, recall and F1 count scores above {rules.threshold:g}.",
+            f"AP by object size: {sizes}",
+            f"{facts['definition']['text']}.",
+            f"TP, FP, precision, recall, F1 and errors count scores above {rules.threshold:g}.",
         ]
         return "\n".join(lines)
 
     def darknet_text(self) -> str:
         """The lines of `darknet detector map`."""
-        rates, rules = _rates(self.classes), self.definition
+        rates, rules = _rates(self.classes, self.definition.floor), self.definition
         start = f" for conf_thresh = {rules.threshold:1.2f},"
         detections = sum(score.detections for score in self.classes)
         curve = "Area-Under-Curve for each unique Recall"

@@ -1,14 +1,14 @@
 """The result files of `detector valid`: Pascal VOC's, or COCO's."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from darknet_py.common import kinds
-from darknet_py.common.files import write_bytes
+from darknet_py.common.files import replacing
 from darknet_py.evaluation.coco import Numbering
 from darknet_py.evaluation.dataset import Data
+from darknet_py.evaluation.piles import Piles
 from darknet_py.evaluation.scoring import detect_all
 from darknet_py.formats.dialect import named
 from darknet_py.inference.detections import Detections
@@ -32,7 +32,8 @@ def write_valid_results(data: Data, detector: Detector, stem: str | None) -> int
     found = detect_all(detector, images, request, data.reader)
     if kind == "coco":
         kinds.COCO_RESULTS.check(path := folder / f"{stem or 'coco_results'}.json")
-        write_bytes(path, json.dumps(Numbering.standard(classes).results(found, images)).encode())
+        for _ in Numbering.standard(classes).write(found, images, path):
+            pass
     else:
         _write_voc(found, images, detector.names, folder / (stem or "comp4_det_test_"))
     return len(images)
@@ -44,14 +45,15 @@ def _write_voc(
     """A file for each class, with corners counted from 1."""
     unique, ids = Unique(), dict(zip(paths, distinct_stems(paths), strict=True))
     safe = (unique(i, re.sub(r"[/\\\x00]", "_", name)) for i, name in enumerate(names))
-    files: dict[str, list[str]] = {f"{stem}{name}.txt": [] for name in safe}
+    files = [f"{stem}{name}.txt" for name in safe]
     for path in files:
         kinds.VOC_RESULTS.check(path)
-    lines = list(files.values())
-    for found in detections:
-        corners = (found.xyxy + 1).clip(1, [found.width, found.height] * 2)
-        for class_id, score, box in zip(found.class_id, found.confidence, corners, strict=True):
-            numbers = " ".join(f"{value:f}" for value in (score, *box))
-            lines[class_id].append(f"{ids[found.source]} {numbers}\n")
-    for path, rows in files.items():
-        write_bytes(path, "".join(rows).encode(errors="surrogateescape"))
+    with Piles() as piles:  # there may be more classes than files that can be open
+        for found in detections:
+            corners = (found.xyxy + 1).clip(1, [found.width, found.height] * 2)
+            for class_id, score, box in zip(found.class_id, found.confidence, corners, strict=True):
+                line = " ".join([ids[found.source], *(f"{value:f}" for value in (score, *box))])
+                piles.add(files[class_id], f"{line}\n".encode(errors="surrogateescape"))
+        for path in files:
+            with replacing(path) as stream:
+                stream.writelines(piles.pieces(path))

@@ -1,6 +1,6 @@
 """Darknet's `detector map`, rule for rule."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from darknet_py.common import boxes
 from darknet_py.common.progress import Task
 from darknet_py.evaluation.dataset import DataSet
-from darknet_py.evaluation.report import ClassScore, Definition, Report
+from darknet_py.evaluation.mistakes import NONE, Outcome, pair_up
+from darknet_py.evaluation.piles import Piles
+from darknet_py.evaluation.report import SIZE_BOUNDS, SIZES, STEPS, ClassScore, Definition, Report
 from darknet_py.formats.labels import Labels
 from darknet_py.inference.detections import Detections
 from darknet_py.inference.detector import Detector
@@ -19,16 +21,25 @@ from darknet_py.media.images import read_image
 from darknet_py.media.reading import Reader
 from darknet_py.media.sources import picture_series
 
+ENTRY = np.dtype(
+    [
+        ("confidence", "f4"),
+        ("ranked", "?"),  # false if it hit only a difficult object
+        ("claims", "?"),  # whether it is the best-scored one on its truth
+        ("counts", "?"),  # whether the summary takes it as a true positive
+        ("size", "u1"),  # its truth's, or else its own
+    ]
+)
+
 
 class Matches(NamedTuple):
-    """One entry for each detection."""
+    """One picture. The first three have a row for each detection."""
 
     class_id: np.ndarray
-    confidence: np.ndarray
-    ranked: np.ndarray  # false if it hit only a difficult object
-    claims: np.ndarray  # whether it is the best-scored one on its truth
-    counts: np.ndarray  # whether the summary takes it as a true positive
-    iou: np.ndarray
+    entries: np.ndarray
+    iou: np.ndarray  # 0, but for a true positive above the threshold
+    truth_sizes: np.ndarray
+    outcome: Outcome
 
 
 def _best_truth(
@@ -76,7 +87,7 @@ def match(
     """Apply NMS to one picture's candidates, and match what is left."""
     xyxy = candidates.xyxyn
     kept = suppress(xyxy, candidates.confidence, candidates.class_id, rules.nms, beta)
-    xyxy, class_id = xyxy[kept], candidates.class_id[kept]
+    xyxy, class_id, confidence = xyxy[kept], candidates.class_id[kept], candidates.confidence[kept]
     truth, iou = _best_truth(xyxy, class_id, truths)
     matched = iou > rules.iou
     (hits,) = np.nonzero(matched)
@@ -86,7 +97,24 @@ def match(
     ranked = np.ones(len(kept), bool)
     if difficult is not None:
         ranked = matched | (_best_truth(xyxy, class_id, difficult)[1] <= rules.iou)
-    return Matches(class_id, candidates.confidence[kept], ranked, claims, counts, iou)
+
+    size = candidates.width, candidates.height
+    bounds = np.divide(SIZE_BOUNDS, size[0] * size[1])
+    truth_sizes = np.digitize(truths[:, 3] * truths[:, 4], bounds)
+    sizes = np.digitize(boxes.area(xyxy), bounds)
+    sizes[hits] = truth_sizes[truth[hits]]
+    entries = np.empty(len(kept), ENTRY)
+    for name, column in zip(
+        ENTRY.names or (), (confidence, ranked, claims, counts, sizes), strict=True
+    ):
+        entries[name] = column
+    confident = confidence > rules.threshold
+    shown, claimed = confident & ranked, np.where(claims, truth, NONE)
+    pairs = pair_up(
+        truths, xyxy[shown], class_id[shown], confidence[shown], claimed[shown], rules.iou
+    )
+    outcome = Outcome(candidates.source, pairs, candidates.names, size)
+    return Matches(class_id, entries, iou * (confident & counts), truth_sizes, outcome)
 
 
 def average_precision(precision: np.ndarray, recall: np.ndarray, points: int) -> float:
@@ -97,35 +125,63 @@ def average_precision(precision: np.ndarray, recall: np.ndarray, points: int) ->
     return float(np.append(envelope, 0)[first].mean())
 
 
+def _curve(claims: np.ndarray, truths: int) -> tuple[np.ndarray, np.ndarray]:
+    """Recall and precision down a ranking, at the corners only: the rest is a straight drop."""
+    at = np.flatnonzero(claims) + 1
+    ranks = np.unique(np.concatenate([at - 1, at, [min(1, len(claims)), len(claims)]]))
+    hits = np.searchsorted(at, ranks := ranks[ranks > 0], "right")
+    return hits / max(truths, 1), hits / ranks
+
+
+def _above(descending: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return np.searchsorted(-descending, -thresholds.astype(np.float32))
+
+
+def _class_score(
+    class_id: int, name: str, own: np.ndarray, truths: list[int], iou_sum: float, rules: Definition
+) -> ClassScore:
+    """`truths` has a count for each size."""
+
+    def ap(curve: tuple[np.ndarray, np.ndarray]) -> float:
+        return average_precision(curve[1], curve[0], rules.points)
+
+    own = own[np.argsort(-own["confidence"], kind="stable")]
+    claims, sizes = own["claims"][own["ranked"]], own["size"][own["ranked"]]
+    thresholds, true = np.append(STEPS, rules.threshold), own["counts"]
+    tp, fp = (_above(own["confidence"][kind], thresholds) for kind in (true, ~true))
+    return ClassScore(
+        class_id,
+        name,
+        ap(curve := _curve(claims, sum(truths))),
+        truths=sum(truths),
+        detections=len(claims),
+        tp=int(tp[-1]),
+        fp=int(fp[-1]),
+        iou_sum=iou_sum,
+        curve=curve,
+        steps=np.array([tp[:-1], fp[:-1]], np.int32),
+        sizes=[(n, ap(_curve(claims[sizes == i], n)) if n else 0) for i, n in enumerate(truths)],
+    )
+
+
 def summarize(
-    matches: list[Matches], dataset: DataSet, names: list[str], rules: Definition
+    matches: Iterable[Matches], dataset: DataSet, names: Sequence[str], rules: Definition
 ) -> Report:
-    found = Matches(*map(np.concatenate, zip(*matches, strict=True)))
-    order = np.lexsort((-found.confidence, found.class_id))
-    found = Matches(*(field[order] for field in found))
-    truths = np.bincount(np.concatenate(dataset.labels)[:, 0].astype(int), minlength=len(names))
-    bounds = np.searchsorted(found.class_id, np.arange(len(names) + 1))
-    classes = []
-    for class_id, name in enumerate(names):
-        own = Matches(*(field[bounds[class_id] : bounds[class_id + 1]] for field in found))
-        hits = np.cumsum(own.claims[own.ranked])
-        precision, recall = hits / np.arange(1, len(hits) + 1), hits / max(truths[class_id], 1)
-        confident = own.confidence > rules.threshold
-        true = confident & own.counts
-        classes.append(
-            ClassScore(
-                class_id,
-                name,
-                average_precision(precision, recall, rules.points),
-                truths=int(truths[class_id]),
-                detections=len(hits),
-                tp=int(true.sum()),
-                fp=int(confident.sum() - true.sum()),
-                iou_sum=float(own.iou[true].sum()),
-                curve=(recall, precision),
+    numbers, pictures = range(len(names)), []
+    truths, iou_sums = np.zeros((len(names), len(SIZES)), int), np.zeros(len(names))
+    with Piles() as piles:
+        for found, labels in zip(matches, dataset.labels, strict=True):
+            piles.add_rows(numbers, found.class_id, found.entries)
+            np.add.at(truths, (labels[:, 0].astype(int), found.truth_sizes), 1)
+            iou_sums += np.bincount(found.class_id, found.iou, len(names))
+            pictures.append(found.outcome)
+        classes = [
+            _class_score(
+                i, names[i], piles.rows(i, ENTRY), truths[i].tolist(), float(iou_sums[i]), rules
             )
-        )
-    return Report(rules, len(dataset.images), classes)
+            for i in map(int, numbers if dataset.classes is None else dataset.classes)
+        ]
+    return Report(rules, len(pictures), classes, pictures, names)
 
 
 def score(
@@ -140,10 +196,13 @@ def score(
     def matched(frame: Frame, candidates: Detections) -> Matches:
         return match(candidates, *labels[frame.source], rules, beta)
 
+    wanted = (
+        None if dataset.classes is None else np.isin(range(len(detector.names)), dataset.classes)
+    )
     # Tiles are joined after their own NMS.
-    request = Request(rules.floor, rules.nms if rules.tile else 0, tile=rules.tile)
-    matches = list(detect_all(detector, dataset.images, request, dataset.reader, matched))
-    return summarize(matches, dataset, list(detector.names), rules)
+    request = Request(rules.floor, rules.nms if rules.tile else 0, wanted, rules.tile)
+    matches = detect_all(detector, dataset.images, request, dataset.reader, matched)
+    return summarize(matches, dataset, detector.names, rules)
 
 
 def detect_all(

@@ -13,6 +13,7 @@ from darknet_py.common.progress import announce
 from darknet_py.engines.base import Engine
 from darknet_py.engines.options import EngineOptions, Options
 from darknet_py.formats.cfg import Config
+from darknet_py.formats.lists import read_names
 from darknet_py.formats.names import Names, given_names, named_in, names_and_file
 from darknet_py.formats.source import FileLike, Source
 from darknet_py.inference.opening import open_engine
@@ -84,24 +85,28 @@ def open_model(
     cfg: FileLike | Config | None = None,
     weights: FileLike | None = None,
     names: Names | None = None,
+    likely: Path | None = None,
     **keywords: Unpack[ModelOptions],
 ) -> Model:
-    """Find the files, downloading them if need be, and compile them unless the cache has."""
+    """Find the files, downloading them if need be, and compile them unless the cache has.
+    Without `names`, the `likely` file gives them if it has one for each class."""
     name = keywords.pop("model", None)
     options = Options(**keywords)  # type: ignore[misc]
+
+    def names_or(own: Any) -> Any:
+        fits = names is None and likely and len(read_names(likely)) == engine.spec.classes
+        return likely if fits else own if names is None else names
+
     if export := export_in(name, cfg, weights):
         config, source, engine = None, export, _open_export(export, options)
-        given = engine.names if names is None else names
-        found, path = given_names(given, source.name, engine.spec.classes)
+        found, path = given_names(names_or(engine.names), source.name, engine.spec.classes)
     else:
         files = zoo.resolve(name, cfg, weights, options.dialect)
         options = replace(options, dialect=files.dialect)
         config, source = Config.read(files.cfg), Source.of(files.weights, "weights")
         engine = open_engine(config, source, options)
         config.report(engine.spec.notes)
-        found, path = names_and_file(
-            files.names if names is None else names, config, engine.spec.classes, source
-        )
+        found, path = names_and_file(names_or(files.names), config, engine.spec.classes, source)
     model = Model(engine, found, (config.source if config else source).name, options.resize)
     model.names_file, model.recipe = path, Recipe.of(engine, config, source, options)
     announce(model.describe())
