@@ -71,6 +71,7 @@ FORMS = {
         "topk clear dont_show mjpeg_port",
         "dialect seed device threads host",
     ),
+    "classifier valid": ("data cfg weights", "dont_show", RUN),
     "partial": ("cfg weights out layers", "", "dialect"),
 }
 EXAMPLES = {"data": "my.data", "cfg": "my.cfg", "weights": "my.weights", "weights?": "my.conv.29"}
@@ -146,5 +147,5 @@ def run(argv: list[str]) -> int:
     from darknet_py.cli import darknet_actions
 
     shared.load_plugins(args.plugin)
-    args.action = form.split()[-1]
+    args.command, args.action = form.split()[0], form.split()[-1]
     return int(getattr(darknet_actions, args.action)(args) or 0)
