@@ -74,8 +74,8 @@ def test_the_layer_page_is_the_registrys():
 
 def test_the_stated_limits_are_the_real_ones():
     rows = {
-        "A cfg, `.data` or label file": "CFG_BYTES",
-        "A list, names or tree file": "LIST_BYTES",
+        "A cfg, `.data`, `data.yaml`, label or VOC file; the names in a YAML file": "CFG_BYTES",
+        "A list, names, tree or COCO file": "LIST_BYTES",
         "Layers": "LAYERS",
         "Anchors in a head": "ANCHORS",
         "Parameters": "PARAMETERS",

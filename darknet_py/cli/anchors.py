@@ -6,7 +6,7 @@ from darknet_py.common import kinds
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", metavar="DATA", help="a .data file (its train list), a list or a folder"
+        "data", metavar="DATA", help="a data set, of which the training pictures are used"
     )
     parser.add_argument(
         "--count", type=shared.at_least(1), metavar="N", help="default: the cfg's, or 9"

@@ -100,7 +100,9 @@ def _pictures(args: Args, detector: Detector, default: float) -> int:
     inputs = pictures.Inputs(sources.files())
     files: list[Sink] = [darknet_style.SnapshotSink("predictions", inputs)]
     if args.save_labels:  # the flag is Darknet's request to replace them
-        files.append(pictures.LabelSink(lambda frame: label_path(frame.source), inputs, True, 4))
+        files.append(
+            pictures.LabelSink(lambda frame: Path(label_path(frame.source)), inputs, True, 4)
+        )
     records: list[Sink] = [darknet_style.ResultSink(args.out)] if args.out else []
     return _detect(args, detector, sources, files, records, default)
 
@@ -181,7 +183,10 @@ def calc_anchors(args: Args) -> None:
     from darknet_py.training.anchors import Layout, anchors_for
 
     found = anchors_for(
-        Data(args.data), Layout((args.width, args.height)), args.num_of_clusters, args.seed
+        Data(args.data, read_as_darknet),
+        Layout((args.width, args.height)),
+        args.num_of_clusters,
+        args.seed,
     )
     kinds.ANCHOR_LINE.check("anchors.txt")
     write_bytes("anchors.txt", found.line().encode())

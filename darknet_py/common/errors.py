@@ -2,9 +2,12 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from darknet_py.common.redaction import scrub
+
+T = TypeVar("T")
 
 
 class DarknetError(Exception):
@@ -62,6 +65,24 @@ def warn(message: str, kind: str = "", key: str = "") -> None:
 def quoted(text: str) -> str:
     """Text from a user's file, made short and printable for a one-line message."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def some(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more
+
+
+def each(read: Callable[[str], T], paths: Iterable[str]) -> list[T]:
+    """Read them all, and refuse with all that is wrong in them."""
+    found, problems = [], []
+    for path in paths:
+        try:
+            found.append(read(path))
+        except DarknetError as error:
+            problems += error.problems if isinstance(error, Problems) else [str(error)]
+    if problems:
+        raise Problems(problems)
+    return found
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

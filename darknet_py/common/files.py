@@ -66,9 +66,14 @@ def locate(entry: str, *folders: Path) -> Path:
     """A path written inside a file: from the working directory, as in Darknet, then `folders`."""
     unescaped = entry.replace("\\ ", " ")  # Colab's guides write My\ Drive
     texts = entry, unescaped, entry.replace("\\", "/"), unescaped.replace("\\", "/")
-    spellings = [Path(os.path.expanduser(t) if t.startswith("~/") else t) for t in texts]
-    tries = (folder / spelling for folder in (Path(), *folders) for spelling in spellings)
-    return next((path for path in tries if os.path.exists(path)), spellings[-1])
+    spellings = [*map(_home_in, dict.fromkeys(texts))]
+    starts = "", *map(os.fspath, folders)  # strings, as a list may have a million entries
+    tries = (os.path.join(start, text) for start in starts for text in spellings)
+    return Path(next(filter(os.path.exists, tries), None) or _home_in(texts[-1]))
+
+
+def _home_in(text: str) -> str:
+    return os.path.expanduser(text) if text.startswith("~/") else text
 
 
 def not_found(path: StrPath) -> str:

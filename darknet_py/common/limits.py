@@ -1,7 +1,7 @@
 """Bounds on what a file may ask for, checked before anything is allocated."""
 
-CFG_BYTES = 4 << 20  # also .data and label files
-LIST_BYTES = 512 << 20  # image lists, names and trees
+CFG_BYTES = 4 << 20  # also .data, data.yaml, label and VOC files
+LIST_BYTES = 512 << 20  # image lists, names, trees and COCO files
 LAYERS = 10_000
 ANCHORS = 1000
 PARAMETERS = 2_000_000_000

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from darknet_py.common.errors import DarknetError, first_line, quoted
+from darknet_py.common.errors import DarknetError, first_line
 from darknet_py.common.files import StrPath, bundled, reading
 from darknet_py.common.installs import needs_extra
 from darknet_py.common.text import table
 from darknet_py.formats.lists import read_names
+from darknet_py.formats.names import category_ids, plain_name
 from darknet_py.inference.detections import Detections
 from darknet_py.media.naming import distinct_stems
 
@@ -23,42 +24,6 @@ METRICS = (
 )
 FLOOR = 0.001
 DEFINITION = "COCO's metrics: IoU from 0.50 to 0.95, 101 recall points, 100 detections an image"
-# Darknet's lists keep Pascal VOC's words. 'pottedplant' and 'diningtable' only lack a space.
-SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
-
-Categories = Sequence[tuple[str, int]]  # name, id
-
-
-def _plain(name: str) -> str:
-    letters = re.sub(r"[\s_-]", "", name.casefold())
-    return SPELLINGS.get(letters, letters)
-
-
-def category_ids(names: Sequence[str], categories: Categories, label: StrPath) -> list[int]:
-    """Each class's category, by name. The closest spelling decides, and it must be only one's."""
-    tables = []
-    for spell in (str, str.casefold, _plain):
-        table: dict[str, set[int]] = {}
-        for name, number in categories:
-            table.setdefault(spell(name), set()).add(number)
-        tables.append((spell, table))
-    found = [next((t[spell(n)] for spell, t in tables if spell(n) in t), set()) for n in names]
-    if twice := [name for name, ids in zip(names, found, strict=True) if len(ids) > 1]:
-        raise DarknetError(f"{label}: has several categories for {_some(twice)}; rename them")
-    ids = [number for numbers in found for number in numbers]
-    if lacking := [name for name, numbers in zip(names, found, strict=True) if not numbers]:
-        spare = [name for name, number in categories if number not in ids]
-        raise DarknetError(
-            f"{label}: has no category for the model's {_some(lacking)}"
-            + (f", and the model no class for its {_some(spare)}" if spare else "")
-            + "; give the model names that are spelled as the categories are"
-        )
-    return ids
-
-
-def _some(names: Sequence[str], most: int = 10) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(quoted, names[:most])) + more
 
 
 @dataclass(frozen=True)
@@ -76,7 +41,7 @@ class Numbering:
     def for_names(cls, names: Sequence[str]) -> "Numbering":
         """Without annotations: a model of COCO's classes gets COCO's numbers, in whatever order."""
         stock = read_names(bundled("coco.names"))
-        shared = {*map(_plain, names)} & {*map(_plain, stock)}
+        shared = {*map(plain_name, names)} & {*map(plain_name, stock)}
         if len(names) == len(stock) and 2 * len(shared) > len(stock):
             return cls(category_ids(names, list(zip(stock, CATEGORY_IDS, strict=True)), "COCO"))
         return cls.standard(len(names))

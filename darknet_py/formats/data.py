@@ -6,9 +6,8 @@ from pathlib import Path
 
 from darknet_py.common import limits
 from darknet_py.common.errors import warn
-from darknet_py.common.files import locate
 from darknet_py.formats.cfg import Section
-from darknet_py.formats.lists import read_paths
+from darknet_py.formats.lists import find, read_paths
 from darknet_py.formats.source import FileLike, Source
 
 
@@ -30,7 +29,7 @@ class DataFile:
         return cls(options)
 
     def path(self, key: str) -> Path:
-        return locate(self.options.text(key).strip('"'), self.options.source.folder)
+        return find(self.options.text(key), self.options.source.folder)
 
     def images(self, key: str) -> list[str]:
         return read_paths(self.path(key), self.options.source.folder)

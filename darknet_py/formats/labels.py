@@ -1,7 +1,10 @@
 """Label files: one 'class cx cy w h' line for each object, in fractions of the image."""
 
 import os
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,49 +12,77 @@ from numpy.typing import NDArray
 from darknet_py.common import limits
 from darknet_py.common.errors import Problems, quoted
 from darknet_py.common.files import StrPath
-from darknet_py.formats.cfg import NUMBER
 from darknet_py.formats.source import FileLike, Source
 
 Labels = NDArray[np.float32]  # (N, 5): class, cx, cy, w, h
 ROUNDING = 1e-3  # labelling tools round a little past the edge
 SLACK = 0.25  # a centre further outside, or a size that much more on each side, is in other units
+NUMERALS = re.compile(r"[-+.0-9eE\s]*")  # float() alone would take 'nan' and '1_0'
+Longer = Literal["polygon", "keypoints", None]  # what a line of more than five numbers is
 
 
-def label_path(image: StrPath) -> Path:
-    """Beside the image, or under the labels/ folder next to its images/ folder."""
-    beside = Path(os.path.splitext(image)[0] + ".txt")
-    parts = Path(os.path.abspath(beside)).parts
+def label_path(image: StrPath) -> str:
+    return companion(image, ".txt", ("labels",))
+
+
+def companion(image: StrPath, suffix: str, folders: tuple[str, ...]) -> str:
+    """Beside the image, or under one of the `folders` next to its images/ folder."""
+    beside = os.path.splitext(image)[0] + suffix
     if not os.path.exists(beside):
-        for at in reversed(range(len(parts) - 1)):
-            if parts[at] in ("images", "JPEGImages"):
-                sibling = Path(*parts[:at], "labels", *parts[at + 1 :])
-                if os.path.isdir(sibling.parent):
-                    return sibling
+        folder, name = os.path.split(os.path.abspath(beside))
+        for sibling in _siblings(folder, folders):
+            if os.path.isdir(sibling):
+                return sibling + name
     return beside
 
 
-def read_labels(file: FileLike, classes: int | None = None) -> Labels:
+@lru_cache(1024)
+def _siblings(folder: str, names: Sequence[str]) -> list[str]:
+    parts = folder.split(os.sep)
+    return [
+        os.sep.join([*parts[:at], name, *parts[at + 1 :], ""])
+        for at in reversed(range(len(parts)))
+        if parts[at] in ("images", "Images", "JPEGImages")
+        for name in names
+    ]
+
+
+def read_labels(file: FileLike, classes: int | None = None, longer: Longer = None) -> Labels:
     """The boxes as they are written, even a little outside the picture or of no size."""
     source = Source.of(file, "labels")
-    rows, problems = [], []
+    values, problems = [], []
     for number, line in enumerate(source.lines("a label file", limits.CFG_BYTES), 1):
-        if words := line.split():
-            if problem := _problem(words, classes):
+        if line and not line.isspace():
+            row = _row(line, longer)
+            if problem := _problem(row, classes):
                 problems.append(f"{source.name}:{number}: {problem}: {quoted(line.strip())}")
             else:
-                rows.append([float(word) for word in words])
+                values += row
     if problems:
         raise Problems(problems)
-    return np.array(rows, np.float32).reshape(-1, 5)
+    return np.array(values, np.float32).reshape(-1, 5)
 
 
-def _problem(words: list[str], classes: int | None) -> str | None:
-    if len(words) != 5 or not all(NUMBER.fullmatch(w) and w[-1] != "f" for w in words):
+def _row(line: str, longer: Longer) -> list[float]:
+    try:
+        row = [*map(float, line.split())] if NUMERALS.fullmatch(line) else []
+    except ValueError:
+        return []
+    if longer == "polygon" and len(row) > 5 and len(row) % 2:
+        xs, ys = row[1::2], row[2::2]
+        left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
+        return [row[0], (left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
+    return row[:5] if longer == "keypoints" else row
+
+
+def _problem(row: list[float], classes: int | None) -> str | None:
+    if len(row) != 5:
         return "expected five numbers with spaces between them, 'class cx cy w h'"
-    class_id, x, y, w, h = map(float, words)
+    class_id, x, y, w, h = row
     if not (class_id.is_integer() and 0 <= class_id < (classes or 1 << 24)):
         return "the class must be a whole number from 0" + (f" to {classes - 1}" if classes else "")
-    if min(x, y) < -SLACK or max(x, y) > 1 + SLACK or max(abs(w), abs(h)) > 1 + 2 * SLACK:
+    low, high, size = -SLACK, 1 + SLACK, 1 + 2 * SLACK
+    if not (low <= x <= high and low <= y <= high and -size <= w <= size and -size <= h <= size):
         return "the box must be in fractions of the image, from 0 to 1"
     return None
 

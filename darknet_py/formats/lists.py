@@ -1,8 +1,10 @@
 """Files with one entry to a line: class names, image lists and class trees."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from darknet_py.common import limits
 from darknet_py.common.errors import DarknetError, first_line, quoted
@@ -18,7 +20,9 @@ def read_names(file: FileLike) -> list[str]:
     lines = source.lines("a list of names", limits.LIST_BYTES)
     text = "\n".join(lines)
     if source.name.lower().endswith(YAML_SUFFIXES) or re.search(r"(?m)^names *:(\s|$)", text):
-        return _yaml_names(source.name, text)
+        content = load_yaml(source.name, text)
+        names = content.get("names", content) if isinstance(content, dict) else content
+        return yaml_names(source.name, names)
     if re.search(r"(?m)^\s*names\s*=", text):
         raise DarknetError(
             f"{source.name}: is a .data file, not a list of names; give the file after its names="
@@ -26,19 +30,21 @@ def read_names(file: FileLike) -> list[str]:
     return [line.strip() for line in lines]
 
 
-def _yaml_names(name: str, text: str) -> list[str]:
-    """A list, or a mapping from class numbers, alone or under `names` as in a data.yaml."""
+def load_yaml(name: str, text: str) -> Any:
+    """An alias shares its object, so a caller must not walk or print all of the result."""
     import yaml
 
     try:  # this loader makes only strings, so classes such as 'no' and '007' keep their names
-        names = yaml.load(text, yaml.BaseLoader)
+        return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{name}:{mark.line + 1}" if mark else name
         cause = getattr(error, "problem", None) or first_line(error)
         raise DarknetError(f"{where}: is not valid YAML ({cause}); correct it") from error
-    if isinstance(names, dict):
-        names = names.get("names", names)
+
+
+def yaml_names(name: str, names: Any) -> list[str]:
+    """From a list, or a mapping from class numbers."""
     if isinstance(names, dict):
         names = [names.get(str(number)) for number in range(len(names))]
     if not (isinstance(names, list) and all(isinstance(item, str) for item in names)):
@@ -46,19 +52,31 @@ def _yaml_names(name: str, text: str) -> list[str]:
             f"{name}: is YAML without a list of names, or a mapping from 0, 1, 2 and so on; put "
             "one under 'names:', or give a file with one name to a line"
         )
+    if sum(map(len, names)) > limits.CFG_BYTES:  # aliases can repeat a long one
+        raise DarknetError(f"{name}: its names are over {limits.CFG_BYTES >> 20} MiB; correct it")
     return names
+
+
+def read_lines(file: FileLike, wanted: str) -> list[str]:
+    lines = Source.of(file, "list").lines(wanted, limits.LIST_BYTES, "surrogateescape")
+    return [entry for line in lines if (entry := line.strip())]
 
 
 def read_paths(file: FileLike, *folders: Path) -> list[str]:
     """The entries of an image list, each found from here, the list's folder or `folders`."""
     source = Source.of(file, "list")
-    lines = source.lines("a list of images", limits.LIST_BYTES, "surrogateescape")
-    entries = (line.strip() for line in lines)
-    return [
-        entry if "://" in entry else str(locate(entry.strip('"'), source.folder, *folders))
-        for entry in entries
-        if entry
-    ]
+    folders = tuple(dict.fromkeys([source.folder, *folders]))
+    entries = read_lines(source, "a list of images")
+    return [entry if "://" in entry else str(find(entry, *folders)) for entry in entries]
+
+
+def find(entry: str, *folders: Path) -> Path:
+    """As `locate`. CVAT starts each path with data/, where it expects its export to be put."""
+    path = locate(entry := entry.strip('"'), *folders)
+    if entry.startswith(("data/", "data\\")) and not os.path.exists(path):
+        inside = (os.path.join(folder, entry[5:].replace("\\", "/")) for folder in folders)
+        return Path(next(filter(os.path.isfile, inside), path))
+    return path
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,23 @@
-"""Find a model's class names."""
+"""Find a model's class names, and match them with a data set's."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from darknet_py.common.errors import DarknetError, warn
-from darknet_py.common.files import bundled
+from darknet_py.common.errors import DarknetError, some, warn
+from darknet_py.common.files import StrPath, bundled
 from darknet_py.formats.cfg import Config
 from darknet_py.formats.lists import read_names
 from darknet_py.formats.source import FileLike, Source
 
 MODEL_SUFFIXES = (".cfg", ".weights", ".backup")
 CHECKPOINT = re.compile(r"_(best|last|final|ema|\d+00)$")  # what training adds to a cfg's stem
+# Darknet's lists keep Pascal VOC's words. 'pottedplant' and 'diningtable' only lack a space.
+SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 Names = FileLike | Sequence[str]
+Categories = Sequence[tuple[str, int]]  # name, id
 
 
 def class_names(given: Names | None, config: Config, classes: int) -> Sequence[str]:
@@ -83,3 +86,80 @@ def _model(path: Path) -> str:
     """The name of the model that a file is part of."""
     stem = path.stem.casefold()
     return stem if path.suffix.lower() in (".cfg", ".names") else CHECKPOINT.sub("", stem)
+
+
+def plain_name(name: str) -> str:
+    letters = re.sub(r"[\s_-]", "", name.casefold())
+    return SPELLINGS.get(letters, letters)
+
+
+def _namesakes(names: Sequence[str], categories: Categories) -> list[set[int]]:
+    """For each name, the categories with the closest spelling that any has."""
+    tables = []
+    for spell in (str, str.casefold, plain_name):
+        table: dict[str, set[int]] = {}
+        for name, number in categories:
+            table.setdefault(spell(name), set()).add(number)
+        tables.append((spell, table))
+    return [next((t[spell(n)] for spell, t in tables if spell(n) in t), set()) for n in names]
+
+
+def _numbered(names: Sequence[str]) -> Categories:
+    return [(name, number) for number, name in enumerate(names)]
+
+
+def are_numbers(names: Sequence[str]) -> bool:
+    """Whether they are what a model without names gets."""
+    return all(name == str(number) for name, number in _numbered(names))
+
+
+def same_names(a: Sequence[str], b: Sequence[str]) -> bool:
+    """Whether they are one set of classes, in any order."""
+    return sorted(map(plain_name, a)) == sorted(map(plain_name, b))
+
+
+def category_ids(names: Sequence[str], categories: Categories, label: StrPath) -> list[int]:
+    """Each class's category, by name. It must be only one's."""
+    found = _namesakes(names, categories)
+    if twice := [name for name, ids in zip(names, found, strict=True) if len(ids) > 1]:
+        raise DarknetError(f"{label}: has several categories for {some(twice)}; rename them")
+    ids = [number for numbers in found for number in numbers]
+    if lacking := [name for name, numbers in zip(names, found, strict=True) if not numbers]:
+        spare = [name for name, number in categories if number not in ids]
+        raise DarknetError(
+            f"{label}: has no category for the model's {some(lacking)}"
+            + (f", and the model no class for its {some(spare)}" if spare else "")
+            + "; give the model names that are spelled as the categories are"
+        )
+    return ids
+
+
+def model_classes(
+    own: Sequence[str], used: Iterable[int], names: Sequence[str], label: StrPath
+) -> list[int]:
+    """For each of a data set's classes, its number in a model with `names`. One that is not
+    `used` may have none, which is -1."""
+    found = _namesakes(own, _numbered(names))
+    # Folders named 3 and 7 are those two of ten digits.
+    by_number = are_numbers(names) and not set(own) < set(names)
+    if not (by_number or any(found)):
+        by_number = are_numbers(own) or len(own) == len(names)
+        if by_number and not are_numbers(own):
+            warn(
+                f"{label}: none of its names ({some(own, 3)}) is one of the model's "
+                f"({some(names, 3)}), so the classes are matched in their order"
+            )
+    if by_number or list(own) == list(names):
+        found = [{number} if number < len(names) else set() for number in range(len(own))]
+    numbers = [min(ids) if len(ids) == 1 else -1 for ids in found]
+    unmatched = [number for number in used if numbers[number] < 0]
+    if twice := [own[number] for number in unmatched if found[number]]:
+        raise DarknetError(f"{label}: the model has several classes for {some(twice)}; rename them")
+    if unmatched:
+        spare = [name for name, number in _numbered(names) if number not in numbers]
+        raise DarknetError(
+            f"{label}: the model has no class for its {some([own[n] for n in unmatched])}"
+            + (f", and the set none for the model's {some(spare, 5)}" if spare else "")
+            + "; use a model with these classes, or spell the names alike"
+        )
+    return numbers

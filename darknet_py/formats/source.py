@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +36,7 @@ SIGNATURES = [
     (rb"(?s)(..\0\0){3}", WEIGHTS, SWAPPED),
     (rb"(?i)(\xef\xbb\xbf)?([^\0]*[\r\n])?[ \t]*\[ *net(work)? *\]", CFG, SWAPPED),
 ]
+COMPILED = [(re.compile(pattern), kind, advice) for pattern, kind, advice in SIGNATURES]
 
 
 @dataclass(frozen=True)
@@ -75,21 +76,19 @@ class Source:
 
     def check(self, head: bytes, wanted: str) -> None:
         """Refuse a file whose first bytes show it to be something other than `wanted`."""
-        for pattern, kind, advice in SIGNATURES:
-            if re.match(pattern, head):
+        for pattern, kind, advice in COMPILED:
+            if pattern.match(head):
                 if kind == wanted:
                     return
                 advice = OTHER if advice == SWAPPED and wanted not in (CFG, WEIGHTS) else advice
                 raise DarknetError(f"{self.name}: is {kind}, not {wanted}; {advice}")
 
-    def lines(self, wanted: str, limit: int, errors: str = "strict") -> list[str]:
-        """The lines of a text file, without their ends or the blank ones that close it."""
+    def read(self, wanted: str, limit: int, look: Callable[[bytes], None] | None = None) -> bytes:
+        """`look` sees the first bytes before the rest is read."""
         with self.open() as stream:
             data = stream.read(4096)
-            encoding = "utf-16" if UTF16.match(data) else "utf-8-sig"
-            head = data.decode(encoding, "replace").encode() if encoding == "utf-16" else data
-            if head or wanted == CFG:
-                self.check(head, wanted)
+            if look:
+                look(data)
             # In pieces, since a pipe has no size and read(limit) would reserve all of it.
             while len(data) <= limit and (piece := stream.read(len(data) // 4 + 4096)):
                 data += piece
@@ -98,15 +97,30 @@ class Source:
                 f"{self.name}: is over the limit of {limit >> 20} MiB for {wanted}; "
                 "check that it is the right file"
             )
+        return data
+
+    def text(self, wanted: str, limit: int, errors: str = "strict") -> str:
+        def look(head: bytes) -> None:
+            head = head.decode("utf-16", "replace").encode() if UTF16.match(head) else head
+            if head or wanted == CFG:
+                self.check(head, wanted)
+
+        data = self.read(wanted, limit, look)
+        encoding = "utf-16" if UTF16.match(data) else "utf-8-sig"
         try:
-            text = data.decode(encoding, errors)
+            return data.decode(encoding, errors)
         except UnicodeDecodeError as error:
             line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
             kind = encoding.removesuffix("-sig").upper()
             raise DarknetError(f"{self.name}:{line}: is not {kind}; save it as UTF-8") from error
-        text = text.rstrip()
+
+    def lines(self, wanted: str, limit: int, errors: str = "strict") -> list[str]:
+        """The lines of a text file, without their ends or the blank ones that close it."""
+        text = self.text(wanted, limit, errors).rstrip()
+        if "\r" not in text:
+            return text.split("\n") if text else []
         # Not splitlines(), which also breaks a comment at a form feed or U+2028.
-        return re.split(r"\r*\n|\r", text) if text else []
+        return re.split(r"\r*\n|\r", text)
 
 
 FileLike = StrPath | bytes | Source

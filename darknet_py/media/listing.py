@@ -27,10 +27,10 @@ def kind_of(path: str) -> str | None:
     """As `content_of`. A file that is named as one counts, so that damage is reported."""
     suffix = suffix_of(path)
     if suffix in RAW_SUFFIXES or (
-        os.path.exists(path) and not os.path.isfile(path)
+        not os.path.isfile(path) and os.path.exists(path)
     ):  # a pipe blocks
         return None
-    if suffix in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES or suffix in VIDEO_SUFFIXES:
         return "picture" if suffix in IMAGE_SUFFIXES else "video"
     if suffix in LABEL_SUFFIXES:
         with suppress(OSError), open(path, "rb", 0) as file:
@@ -40,8 +40,8 @@ def kind_of(path: str) -> str | None:
 
 def _is_marked(path: str) -> bool:
     """Where the user chose the name, our mark tells."""
-    with suppress(DarknetError):
-        if suffix_of(path) in VIDEO_SUFFIXES or SNAPSHOT_NAME.search(path):
+    if suffix_of(path) in VIDEO_SUFFIXES or SNAPSHOT_NAME.search(path):
+        with suppress(DarknetError):
             return kinds.VIDEO.holds(path) and os.path.getsize(path) > 0
     return False
 
@@ -55,7 +55,7 @@ def _media(paths: Iterable[str]) -> list[str]:
     return theirs or found
 
 
-def walk(folder: StrPath) -> list[str]:
+def walk(folder: StrPath, without: tuple[str, ...] = ()) -> list[str]:
     """At any depth, sorted, without hidden ones. A folder that cannot be read is listed too, so
     that it is reported in its turn."""
     found, seen, closed = [], set(), list[OSError]()
@@ -65,7 +65,8 @@ def walk(folder: StrPath) -> list[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [os.path.join(root, name) for name in sorted(files) if not name.startswith(".")]
+        names = (name for name in files if not (name.startswith(".") or name.endswith(without)))
+        found += [os.path.join(root, name) for name in sorted(names)]
     return _media(found) + [error.filename for error in closed]
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, groupby, islice
+from pathlib import Path
 from typing import Any
 
 from darknet_py.common.errors import DarknetError, Problems
@@ -15,6 +16,7 @@ from darknet_py.media.frames import BULK, Item, Series, failed
 from darknet_py.media.images import is_file, read_image
 from darknet_py.media.listing import LIST_SUFFIXES, VIDEO_SUFFIXES
 from darknet_py.media.reading import (
+    IMAGE_SUFFIXES,
     Reader,
     frames_of,
     picture_frame,
@@ -31,14 +33,23 @@ def picture_series(pictures: Sequence[Any], reader: Reader = read_image) -> Seri
     return Series(frames, len(pictures) >= BULK, len(pictures) == 1)
 
 
-def image_files(source: StrPath) -> list[str]:
-    """The pictures in a folder, a glob or a list file."""
-    sources = Sources(source)
-    sources.check_usable()
-    paths = [item.target for item in sources.items if item.kind == "file"]
-    if not (
-        pictures := [path for path in paths if listing.kind_of(path) not in ("video", "still")]
-    ):
+def image_files(source: StrPath, *folders: Path) -> list[str]:
+    """The pictures in a folder, a glob or a list file, whose entries may start from `folders`."""
+    text = os.fspath(source)
+    if os.path.isdir(text):
+        paths = listing.walk(text, without=tuple(listing.LABEL_SUFFIXES))
+    elif suffix_of(text) in LIST_SUFFIXES:
+        paths = [path for path in read_paths(text, *folders) if not is_address(path)]
+    elif not (paths := [text] if os.path.exists(text) else listing.matches(text)):
+        raise DarknetError(not_found(text))
+    if paths and not any(map(os.path.exists, paths)):
+        raise Problems(list(map(not_found, paths)))
+    pictures = [
+        path
+        for path in paths
+        if suffix_of(path) in IMAGE_SUFFIXES or listing.kind_of(path) not in ("video", "still")
+    ]
+    if not pictures:
         raise DarknetError(f"{source}: holds no pictures")
     return pictures
 

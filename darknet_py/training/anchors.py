@@ -68,7 +68,7 @@ class Layout:
 
 
 def anchors_for(data: Data, layout: Layout, count: int | None = None, seed: int = 0) -> Anchors:
-    """Anchors for the training pictures of a .data file, a list or a folder."""
+    """Anchors for the training pictures of a data set."""
     dataset = data.labelled("train", None).clipped()
 
     def extent(path: str) -> Any:  # of the whole picture inside the input
