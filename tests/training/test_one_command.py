@@ -53,7 +53,9 @@ def test_one_command_fits_the_cfg_and_the_weights_alone_then_run(dpy):
     weights = "backup/base_final.weights"
     out = dpy("detect", "set/0.png", "--weights", weights, "--threshold", 0, "--json").out
     assert {row["name"] for row in json_lines(out)[0]["detections"]} == {"cat", "мышь"}
-    assert json.loads(dpy("eval", "set", weights, "--split", "held-out", "--json").out)["images"] == 4
+    assert (
+        json.loads(dpy("eval", "set", weights, "--split", "held-out", "--json").out)["images"] == 4
+    )
 
 
 def test_a_named_model_gets_the_sets_classes_and_a_schedule(dpy, monkeypatch):

@@ -29,12 +29,12 @@ from support import (
     write_picture,
 )
 
-from darknet_py.training.augment import BoxAugmenter
 from darknet_py import Darknet
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.formats.cfg import Config
 from darknet_py.network.summary import summarize
 from darknet_py.training import runs, step, trainer
+from darknet_py.training.augment import BoxAugmenter
 from darknet_py.training.batches import Batches
 from darknet_py.training.group import joined
 
@@ -91,7 +91,13 @@ def test_it_learns_from_nothing(head, dpy):
     Path("t.cfg").write_text(cfg_text(*BODY, *head, net=NET.replace(".01", ".004")))
     dpy(*TRAIN, "--iterations", 300, "--map-every", 150)
     names = {path.name for path in Path("backup").glob("t_*")}
-    assert names == {"t_last.weights", "t_best.weights", "t_final.weights", "t_chart.png", "t_batch.jpg"}
+    assert names == {
+        "t_last.weights",
+        "t_best.weights",
+        "t_final.weights",
+        "t_chart.png",
+        "t_batch.jpg",
+    }
     done = dpy("eval", "set", "--cfg", "t.cfg", "--weights", "backup/t_best.weights", "--json")
     assert json.loads(done.out)["map"] > 0.8
     assert Darknet.load("t.cfg", final()).header.seen == 2400
@@ -470,7 +476,14 @@ def test_labels_follow_the_augmented_picture(options, dialect):
         cfg_text(HEAD[0], head, net=f"width=128 height=96 channels=3 hue=.1 {options}"), dialect
     )
     batches, sizes = (
-        Batches(net, BoxAugmenter(net), DataSet.read([f"set/{n}.png" for n in range(24)], 1), 0, range(4), 1),
+        Batches(
+            net,
+            BoxAugmenter(net),
+            DataSet.read([f"set/{n}.png" for n in range(24)], 1),
+            0,
+            range(4),
+            1,
+        ),
         set(),
     )
     for iteration in range(1, 80, 7):
