@@ -172,7 +172,7 @@ class Detector(Runner):
         )
         run = partial(self._pass, request, many=True)
         parts = list(chain.from_iterable(ordered_map(run, batches, self.engine.workers(True))))
-        xyxy, scores, class_id = tiles.join(places, parts)
+        xyxy, scores, class_id = tiles.join(places, parts, request.threshold)
         found = replace(parts[-1], xyxy=xyxy, confidence=scores, class_id=class_id)
         beta = self.spec.nms_exponent
         return found[suppression.suppress(found.xyxyn, scores, class_id, request.nms, beta)]
@@ -184,12 +184,15 @@ class Detector(Runner):
                 lane.run(len(loaded))
             )
             # On a GPU this still runs there, so only the survivors are copied back.
-            item, row = lane.arrays.where(gate > request.threshold)
+            item, row = lane.arrays.where(gate > request.lowest)
             scores = all_scores[item, row]
-            at, class_id = lane.arrays.where(scores > request.threshold)
-            item = item[at]
-            picked = item, all_boxes[item, row[at]], scores[at, class_id], class_id
+            at, class_id = lane.arrays.where(scores > request.lowest)
+            item, row = item[at], row[at]
+            picked = item, all_boxes[item, row], scores[at, class_id], class_id
             item, *fields = map(lane.fetch, picked)
+            if request.faint:  # with a class tree, a score may exceed its gate
+                barred = lane.fetch(gate[picked[0], row]) <= request.threshold
+                fields[1] = np.where(barred, fields[1].clip(max=request.threshold), fields[1])
         if len(loaded) == 1:
             return [self._finish(request, *loaded[0], fields)]
         return [

@@ -15,6 +15,7 @@ from darknet_py.inference.nms import suppress
 Classes = Iterable[str | int] | str | int | None
 Tile = SizeLike | bool
 LEAST_TILE = 32
+FAINT = 0.1  # a box above this score can carry a track on
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Request:
     agnostic: bool = False
     keep_image: bool = False
     nms_in_pixels: bool = False  # as in `detector valid`; it changes the centre distance
+    faint: bool = False  # add the boxes that only a tracker wants; they change none of the others
+
+    @property
+    def lowest(self) -> float:
+        return min(self.threshold, FAINT) if self.faint else self.threshold
 
 
 def class_mask(classes: Classes, names: Sequence[str]) -> np.ndarray | None:

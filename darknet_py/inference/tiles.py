@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,8 @@ EDGE = 0.03  # of a tile's side: a box that ends so near a seam was cut by it
 SAME = 0.5  # the IoU at which two tiles saw one object, judged where both of them looked
 CUT_RANK = 0.5  # a whole box leads its object, unless a cut one has twice its score
 OUTWARD = np.array([-1, -1, 1, 1])
+BLOCK = 256  # boxes that are compared with another window's at once
+Fields = tuple[np.ndarray, ...]
 
 
 def windows(picture: Size, tile: Size) -> np.ndarray:
@@ -28,11 +30,20 @@ def windows(picture: Size, tile: Size) -> np.ndarray:
     return np.array(tiles + [(0, 0, *picture)] * (len(tiles) > 1), int)
 
 
-def join(
-    places: np.ndarray, parts: Sequence[Detections]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Corners, scores and classes from those of each window. An object takes at most one box from
-    a window, the best of their scores, and for a side that was cut, the side that reaches on."""
+def join(places: np.ndarray, parts: Sequence[Detections], sure: float = 0) -> Fields:
+    """Corners, scores and classes from those of each window. The boxes that score above `sure`
+    are what they would be without the others."""
+    everything = _joined(places, parts)
+    if all((part.confidence > sure).all() for part in parts):
+        return everything
+    best = _joined(places, [part[part.confidence > sure] for part in parts])
+    faint = everything[1] <= sure
+    return tuple(np.concatenate([a, b[faint]]) for a, b in zip(best, everything, strict=True))
+
+
+def _joined(places: np.ndarray, parts: Sequence[Detections]) -> Fields:
+    """An object takes at most one box from a window, the best of their scores, and for a side
+    that was cut, the side that reaches on."""
     owner = np.repeat(np.arange(len(places)), [len(part) for part in parts])
     window = places[owner]
     xyxy = np.concatenate([p.xyxy for p in parts]) + np.tile(window[:, :2], 2).astype(np.float32)
@@ -80,10 +91,22 @@ def _twins(
             ours, theirs = (
                 rows[boxes.area(xyxy[rows].clip(low, high)) > 0] for rows in (ours, theirs)
             )
-            i, j = np.nonzero(class_id[ours, None] == class_id[theirs])
-            i, j = ours[i], theirs[j]
-            same = boxes.iou(xyxy[i].clip(low, high), xyxy[j].clip(low, high)) > SAME
-            for one, other in zip(i[same].tolist(), j[same].tolist(), strict=True):
-                twins[one].append(other)
-                twins[other].append(one)
+            for i, j in _touching(ours, theirs, xyxy, class_id):
+                same = boxes.iou(xyxy[i].clip(low, high), xyxy[j].clip(low, high)) > SAME
+                for one, other in zip(i[same].tolist(), j[same].tolist(), strict=True):
+                    twins[one].append(other)
+                    twins[other].append(one)
     return twins
+
+
+def _touching(
+    ours: np.ndarray, theirs: np.ndarray, xyxy: np.ndarray, class_id: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The pairs of one class that overlap, in blocks: a low threshold gives very many boxes."""
+    ours = ours[np.argsort(class_id[ours])]
+    for block in (ours[at : at + BLOCK] for at in range(0, len(ours), BLOCK)):
+        kinds = class_id[theirs]
+        rivals = theirs[(kinds >= class_id[block[0]]) & (kinds <= class_id[block[-1]])]
+        overlap = boxes.intersection(xyxy[block, None], xyxy[rivals]) > 0
+        i, j = np.nonzero(overlap & (class_id[block, None] == class_id[rivals]))
+        yield block[i], rivals[j]

@@ -16,8 +16,7 @@ from darknet_py.inference.request import Request, one_class_each
 from darknet_py.media.frames import Frame
 
 Results = Generator[tuple[Frame, Detections], None, None]
-FAINT = 0.1  # a box above this score can carry a track on
-SURE = 0.25  # and one above this can start it
+SURE = 0.25  # a box above this score can start a track
 SAME_OBJECT = 0.7  # the IoU at which boxes of two classes are one object
 LEAST_IOU = 0.1  # between a box and where its track was expected
 CONFIRMED_AFTER = 3  # frames in a row
@@ -25,6 +24,8 @@ RATE = 30  # what ByteTrack's settings count in, and the rate of pictures that h
 PATIENCE = 45  # frames at that rate for which a lost object is awaited
 LONGEST_STEP = 0.4  # seconds; frames that lie further apart must not end every track
 REPLAYED = 100  # frames, when a job is continued
+MOST_BOXES = 3000  # the best of a frame; matching takes memory by their square
+SCENES = 64  # the latest of those that are not live, since sources may alternate
 
 
 class Scene:
@@ -36,10 +37,11 @@ class Scene:
         sure = min(threshold, SURE)
         self.ids: dict[int, int] = {}  # ours, by the tracker's
         self._tracker = ByteTrackTracker(PATIENCE, RATE, sure, CONFIRMED_AFTER, LEAST_IOU, sure)
-        self._clock, self._place, self._time = 0.0, "", 0.0
+        self._clock, self._time = 0.0, 0.0
+        self._stack = ""  # the source of the last frame, if that had several
 
     def goes_on_with(self, found: Detections) -> bool:
-        return self._place == _place_of(found) and (found.time or 0) >= self._time
+        return self._stack in ("", found.source) and (found.time or 0) >= self._time
 
     def update(self, found: Detections) -> np.ndarray:
         """The tracker's id for each box, or -1."""
@@ -47,9 +49,10 @@ class Scene:
 
         step = 1 / RATE if found.time is None else found.time - self._time
         self._clock += min(max(step, 1e-3), LONGEST_STEP)
-        self._place, self._time = _place_of(found), found.time or 0
+        self._time, self._stack = found.time or 0, found.source if found.frame else ""
+        result, found = np.full(len(found), -1), found[:MOST_BOXES]
         if not len(found) and not self._tracker.tracks:
-            return np.zeros(0, np.int64)
+            return result
         objects = one_class_each(found, SAME_OBJECT, None)
         rows = np.arange(len(objects))  # it reorders them, and passes `class_id` through
         given = supervision.Detections(objects.xyxy, confidence=objects.confidence, class_id=rows)
@@ -58,9 +61,10 @@ class Scene:
         rows[tracked.class_id] = tracked.tracker_id
         alive = {track.tracker_id for track in self._tracker.tracks}
         self.ids = {theirs: ours for theirs, ours in self.ids.items() if theirs in alive}
-        if len(objects) == len(found):
-            return rows
-        return np.asarray(rows[boxes.iou(found.xyxy[:, None], objects.xyxy).argmax(1)])
+        if len(objects) < len(found):
+            rows = rows[boxes.iou(found.xyxy[:, None], objects.xyxy).argmax(1)]
+        result[: len(rows)] = rows
+        return result
 
 
 def _place_of(found: Detections) -> str:
@@ -77,19 +81,22 @@ class Tracker:
             import trackers  # noqa: F401
 
         self.request, self._beta, self._issued = request, beta, 0
-        self._scenes: dict[str | None, Scene] = {}
+        self._scenes: dict[tuple[str, bool], Scene] = {}  # the one used last is last
 
     @property
     def needs(self) -> Request:
         """What the detector is to be asked for."""
-        threshold = min(self.request.threshold, FAINT)
-        return replace(self.request, threshold=threshold, classes=None, agnostic=False)
+        return replace(self.request, faint=True, classes=None, agnostic=False)
 
     def _scene(self, found: Detections, is_live: bool) -> Scene:
-        slot = found.source if is_live else None  # the others come one after another
-        if slot not in self._scenes or not self._scenes[slot].goes_on_with(found):
-            self._scenes[slot] = Scene(self.request.threshold)
-        return self._scenes[slot]
+        key = _place_of(found), is_live
+        scene = self._scenes.pop(key, None)
+        if scene is None or not scene.goes_on_with(found):
+            scene = Scene(self.request.threshold)
+            for old in [each for each in self._scenes if not each[1]][:-SCENES]:
+                del self._scenes[old]
+        self._scenes[key] = scene
+        return scene
 
     def update(self, found: Detections, is_live: bool = False) -> Detections:
         """The boxes that were asked for, with their ids."""

@@ -1,6 +1,7 @@
 """Tiles, tracks, strides and what results can do, in Python."""
 
 import pickle
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,17 +13,20 @@ from hypothesis import strategies as st
 from support import (
     QR_PICTURE,
     SHARED,
+    cfg_text,
+    conv,
     encode_video,
     needs_shared,
     picture,
     same,
+    save_pair,
     shared_pair,
     write_video,
 )
 
 from darknet_py import DarknetError, Detections, Detector, evaluate
 from darknet_py.common import boxes
-from darknet_py.inference import tiles
+from darknet_py.inference import tiles, tracking
 from darknet_py.inference.request import Request
 from darknet_py.inference.tracking import Tracker
 
@@ -53,6 +57,18 @@ def test_an_object_over_many_tiles_is_one_box_and_its_neighbours_stay_apart():
         parts.append(seen([[*box, 0.5, 0] for box in cut if boxes.area(box) > 0]))
     xyxy, _, _ = tiles.join(places, [*parts, seen([])])
     assert sorted(xyxy.tolist()) == sorted(truth.tolist())
+
+
+def test_many_boxes_are_joined_in_little_memory():
+    places = tiles.windows((1100, 1000), (1000, 1000))
+    rows = [[x, y, x + 8, y + 8, 0.5, 0] for x in range(200, 800, 10) for y in range(200, 400, 10)]
+    parts = [seen(np.subtract(rows, [left, 0, left, 0, 0, 0])) for left in places[:, 0]]
+    tracemalloc.start()
+    try:
+        assert len(tiles.join(places, parts)[0]) == len(rows)
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_tiles_find_what_shrinking_loses(qr):
@@ -152,3 +168,41 @@ def test_results_save_and_crop(qr):
     with pytest.raises(DarknetError, match="is also an input"):
         replace(found, source="b.bmp").save("b.bmp")
     assert Path("b.bmp").read_bytes() == before
+
+
+def test_sources_that_alternate_keep_their_tracks():
+    tracker, rows = Tracker(Request(), None), [[10, 10, 90, 90, 0.9, 0]]
+    for step in range(4):
+        places = [("a.mp4", step / 10), ("b.mp4", step / 10), (f"c/{step}.jpg", None)]
+        ids = [tracker.update(seen(rows, source=s, time=t)).track_id[0] for s, t in places]
+    assert ids == [1, 2, 3]
+    for number in range(2 * tracking.SCENES):
+        tracker.update(seen(rows, source=f"{number}/a.jpg"))
+    assert len(tracker._scenes) <= tracking.SCENES + 1
+
+
+def test_each_stack_of_pages_has_its_own_tracks():
+    tracker, rows = Tracker(Request(), None), [[10, 10, 90, 90, 0.9, 0]]
+    pages = [seen(rows, source=name, frame=n) for name in ("a.tif", "b.tif") for n in range(3)]
+    assert [tracker.update(page).track_id[0] for page in pages] == [-1, -1, 1, -1, -1, 2]
+
+
+def test_only_the_best_of_very_many_boxes_are_followed(monkeypatch):
+    monkeypatch.setattr(tracking, "MOST_BOXES", 2)
+    tracker = Tracker(Request(), None)
+    found = seen([[100 * n, 10, 100 * n + 80, 90, 0.9 - n / 10, 0] for n in range(3)])
+    assert [tracker.update(found) for _ in range(3)][-1].track_id.tolist() == [1, 2, -1]
+
+
+def test_faint_boxes_for_the_tracker_change_no_joined_box(qr):
+    image, options = cv2.imread(str(QR_PICTURE)), {"threshold": 0.6, "nms": 0, "tile": 250}
+    same(next(qr.stream(image, track=True, **options)), qr(image, **options))
+
+
+def test_tracking_adds_no_box_whose_objectness_is_too_low(tmp_path):
+    """With a class tree, AlexeyAB's scores do not include the objectness."""
+    (tmp_path / "two.tree").write_text("a -1\nb -1\n")
+    head = "region classes=2 num=1 anchors=1,1 softmax=1 tree=two.tree"
+    pair = save_pair(tmp_path, cfg_text(conv(7, 1, "stride=4", "linear"), head))
+    detector = Detector(*pair, dialect="alexeyab", engine="torch")
+    same(next(detector.stream(picture(), 0.5, track=True)), detector(picture(), 0.5))
