@@ -76,10 +76,14 @@ def _annotated(
             tell(f"saved {path}")
 
     def video(frame: Frame) -> Path:
+        from darknet_py.media.recording import is_live_recording
+
         fresh = True if frame.is_live else False if frame.number else None
-        if single:
-            return inputs.free(single.with_suffix(""), single.suffix, fresh)
-        return inputs.free(folder / frame.item.name, ".detected.mp4", fresh)
+        stem = single.with_suffix("") if single else folder / frame.item.name
+        suffix = single.suffix if single else ".detected.mp4"
+        while is_live_recording(path := inputs.free(stem, suffix, fresh)):
+            inputs.add(path)  # it cannot be made again
+        return path
 
     def picture(frame: Frame, suffix: str) -> Path:
         if single:

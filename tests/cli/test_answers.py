@@ -4,6 +4,8 @@ import csv
 import json
 import os
 import shutil
+from contextlib import closing
+from fractions import Fraction
 from pathlib import Path
 
 import cv2
@@ -11,8 +13,11 @@ import numpy as np
 import pytest
 from support import QR, QR_PICTURE, frame_times, json_lines, write_picture, write_video
 
+from darknet_py.common import kinds
 from darknet_py.jobs.records import Records
 from darknet_py.jobs.text import COLUMNS
+from darknet_py.media.frames import Moment
+from darknet_py.media.recording import Recording
 
 
 @pytest.fixture
@@ -118,3 +123,16 @@ def test_save_writes_the_one_file_that_it_names(video, dpy):
     assert Path("mine.jpg").read_bytes() == Path("a.jpg").read_bytes() == QR_PICTURE.read_bytes()
     dpy("detect", "a.jpg", *QR, "--save", "folder.jpg/")
     assert os.listdir("folder.jpg") == ["a.detected.jpg"]
+
+
+@pytest.mark.filterwarnings("ignore:No encoder or the muxer")
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".ts"])
+def test_every_kind_of_saved_video_is_known_again_and_a_live_one_is_kept(video, dpy, suffix):
+    image, path = np.zeros((32, 32, 3), np.uint8), Path("o" + suffix)
+    moment = Moment(Fraction(0), Fraction(1, 10), is_live=True)
+    with closing(Recording(path, image, moment)) as recording:
+        recording.add(image, moment)
+    before = path.read_bytes()
+    assert dpy("detect", video, *QR, "--save", path, "--stride", 20).out == f"o~2{suffix}\n"
+    assert path.read_bytes() == before
+    assert kinds.VIDEO.holds(f"o~2{suffix}")
