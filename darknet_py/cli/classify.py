@@ -19,7 +19,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: shared.Args) -> int:
-    if not (args.cfg or args.model):
+    if not (args.cfg or args.weights or args.model):
         raise UsageError("give the classifier's --cfg and --weights")
     resume = shared.resume(args)
     from darknet_py.inference.classifier import Classifier

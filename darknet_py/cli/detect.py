@@ -69,7 +69,7 @@ def run(args: Args) -> int:
     from darknet_py.media.opencv import cv2
     from darknet_py.media.sources import Sources
 
-    sources = Sources(args.sources, stride=args.stride)
+    sources = Sources(args.sources, stride=args.stride, as_frames=args.track)
     for kind, output in ((kinds.DETECTIONS, args.json), (kinds.TABLE, args.csv)):
         kind.check(output, *sources.files(), args.cfg, args.weights, args.names)
     sources.check_usable()

@@ -119,7 +119,7 @@ class Detector(Runner):
         `on_error` is given to take the error instead.
         """
         request = self.request(threshold, nms, classes, tile, agnostic=agnostic, keep_image=True)
-        series = Sources(source, stride=checked_count("stride", stride)).series()
+        series = Sources(source, stride=checked_count("stride", stride), as_frames=track).series()
         tracker = Tracker(request, self.spec.nms_exponent) if track else None
         results = self.process(series, tracker.needs if tracker else request, on_error)
         return (found for _, found in (tracker.follow(results) if tracker else results))

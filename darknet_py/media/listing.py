@@ -72,3 +72,10 @@ def walk(folder: StrPath, without: tuple[str, ...] = ()) -> list[str]:
 
 def matches(pattern: str) -> list[str]:
     return _media(sorted(glob.glob(os.path.expanduser(pattern), recursive=True)))
+
+
+def by_numbers(paths: list[str]) -> list[str]:
+    def key(path: str) -> tuple[str, ...]:
+        return os.path.split(re.sub(r"[0-9]+", lambda number: number[0].zfill(24), path))
+
+    return sorted(paths, key=key)

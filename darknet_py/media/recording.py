@@ -23,20 +23,10 @@ LIVE_MARK = f"{MARK}-live"
 TICK = Fraction(1, 90_000)
 BT601, LIMITED_RANGE = 6, 1  # what OpenCV's conversion gives
 # A live recording cannot be made again, so each second reaches the file, playable.
-LIVE = {
-    "movflags": "hybrid_fragmented",
-    "frag_duration": "1000000",
-    "cluster_time_limit": "1000",
-    "flush_packets": "1",
-    "max_interleave_delta": "500000",  # the picture does not wait for sound that has stopped
-}
-
-
-def is_live_recording(path: Path) -> bool:
-    with suppress(DarknetError):
-        kind = Kind("a live recording", f".*{LIVE_MARK}")
-        return os.path.isfile(path) and path.stat().st_size > 0 and kind.holds(path)
-    return False
+FRAGMENTS = {"movflags": "hybrid_fragmented", "frag_duration": "1000000"}
+LIVE = {"matroska": {"cluster_time_limit": "1000"}} | dict.fromkeys(
+    ["mp4", "mov", "3gp"], FRAGMENTS
+)
 
 
 class Recording:
@@ -52,7 +42,7 @@ class Recording:
             file = self._stack.enter_context(
                 path.open("wb", 0) if moment.is_live else replacing(path)
             )
-            options = LIVE if moment.is_live else {}
+            options = LIVE.get(kind, {}) | {"flush_packets": "1"} if moment.is_live else {}
             self._container = self._stack.enter_context(av.open(file, "w", kind, options))
             tag = "service_provider" if kind == "mpegts" else "comment"  # which MPEG-TS lacks
             self._container.metadata[tag] = LIVE_MARK if moment.is_live else MARK

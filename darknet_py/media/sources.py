@@ -63,8 +63,11 @@ class Sources:
         reader: Reader | None = None,
         prompt: Callable[[], object] | None = None,
         stride: int = 1,
+        as_frames: bool = False,
     ) -> None:
-        """With a `reader`, every file is a picture. `prompt` comes before each read of stdin."""
+        """With a `reader`, every file is a picture. `prompt` comes before each read of stdin.
+        `as_frames` sorts a folder or glob by the numbers in its names: 9.jpg before 10.jpg."""
+        self._order = listing.by_numbers if as_frames else list[str]
         self.reader, self.prompt, self.stride = reader, prompt, stride
         self.lists: list[str] = []
         self._names, self._addresses = naming.Unique(), naming.Unique("{} ({})")
@@ -134,12 +137,12 @@ class Sources:
         if is_address(text):
             return [text]
         if os.path.isdir(text):
-            return listing.walk(text)
+            return self._order(listing.walk(text))
         if suffix_of(text) in LIST_SUFFIXES:
             self.lists.append(text)
             return read_paths(text)
         if re.search(r"[*?[]", text) and not os.path.exists(text):
-            return listing.matches(text) or [text]
+            return self._order(listing.matches(text)) or [text]
         return [text]
 
     def _item(self, text: str, root: str) -> Item:

@@ -105,8 +105,10 @@ def load_network(
     *,
     backbone: bool = False,
     seed: int = 0,
+    base: Config | None = None,
 ) -> Darknet:
-    """`Darknet.load`, without reporting the cfg's warnings."""
+    """`Darknet.load`, without reporting the cfg's warnings. If the cfg was made from a `base`
+    with the same layers, the weights may also be that one's."""
     if weights is None:
         net = build_network(config, None, dialect, size)
         net.allocate()
@@ -117,7 +119,14 @@ def load_network(
     with source.open() as stream:
         file = WeightsFile.inspect(source, stream)
         net = build_network(config, file, dialect, size)
-        _fill(net, _contents(net, file, backbone), stream, source.name, seed)
+        try:
+            saved = _contents(net, file, backbone)
+        except DarknetError:
+            if base is None:
+                raise
+            saved = _contents(donor := build_network(base, file, net.dialect, size), file, backbone)
+            net.header = donor.header
+        _fill(net, saved, stream, source.name, seed)
     return net.eval()
 
 

@@ -69,9 +69,9 @@ class Classification(Task):
         # Darknet's defaults suit photographs, and quietly spoil digits and signs.
         if self.augmenter.flip:
             yield "half the pictures are mirrored; for letters or signs, set flip=0"
-        if (zoom := self.augmenter.crops[1] / max(self.net.size)) > 1:
-            side = max(self.net.size)
-            yield f"pictures are zoomed in up to {zoom:.2g} times; to see them whole, set max_crop={side}"
+        side = max(self.net.size)
+        if (zoom := self.augmenter.crops[1] / side) > 1:
+            yield f"pictures are zoomed in up to {zoom:.2g} times; max_crop={side} shows them whole"
 
     def score(self, model: Model, dataset: DataSet) -> float:
         return score_classes(Classifier(model), dataset).top1

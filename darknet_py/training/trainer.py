@@ -60,7 +60,13 @@ class Trainer:
         data = Data(plan.data, plan.reader)
         config, self.names = plan.fitted(data)
         self.net = net = load_network(
-            config, plan.weights, options.dialect, options.size, backbone=True, seed=plan.seed
+            config,
+            plan.weights,
+            options.dialect,
+            options.size,
+            backbone=True,
+            seed=plan.seed,
+            base=Config.read(plan.cfg),
         )
         check_trainable(net, config)
         if net.input_shape.c not in (1, 3):

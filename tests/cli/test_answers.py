@@ -136,3 +136,10 @@ def test_every_kind_of_saved_video_is_known_again_and_a_live_one_is_kept(video, 
     assert dpy("detect", video, *QR, "--save", path, "--stride", 20).out == f"o~2{suffix}\n"
     assert path.read_bytes() == before
     assert kinds.VIDEO.holds(f"o~2{suffix}")
+
+
+def test_numbered_pictures_are_tracked_in_their_order(dpy, tmp_path):
+    for number in (8, 9, 10):
+        write_picture(tmp_path / f"f/{number}.png")
+    lines = json_lines(dpy("detect", "f", *QR, "--track", "--json").out)
+    assert [Path(line["source"]).stem for line in lines] == ["8", "9", "10"]

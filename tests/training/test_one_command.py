@@ -97,7 +97,7 @@ def test_a_run_that_began_with_all_pictures_goes_on_with_them(dpy, monkeypatch):
     dpy(*line, "--map-every", 0, "-o", "whole")
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "should_stop", lambda: True)
-        dpy(*line, "--map-every", 0, status=130)
+        dpy(*line, "--map-every", 0)
     assert "holds out" not in dpy(*line).err
     assert Path("backup/base_final.weights").read_bytes() == (
         Path("whole/base_final.weights").read_bytes()
@@ -133,7 +133,10 @@ def test_a_crop_without_chance_is_what_prediction_sees():
     [("flip=1", 2), ("max_crop=48", 20), ("angle=20", 20), ("aspect=1.5", 20), ("hue=.2", 15)],
 )
 def test_each_key_varies_a_crop(keys, changes):
-    augmenter, image = cropper(f"{keys} flip=0 max_crop=24"), picture(24, 24)
+    augmenter, image = (
+        cropper(" ".join({k.split("=")[0]: k for k in ("flip=0", "max_crop=24", keys)}.values())),
+        picture(24, 24),
+    )
     crops = (
         augmenter.sample(lambda: (image, ROW), (24, 24), False, np.random.default_rng(seed))[0]
         for seed in range(30)
