@@ -28,11 +28,11 @@ from darknet_py.media.images import encode_image
 from darknet_py.media.opencv import cv2
 from darknet_py.media.reading import Reader
 
-SHOWN = 24  # pictures
+SHOWN = 20  # pictures
 MATRIX_CLASSES = 100
 PIXELS = 1280, 320  # the longer side of a picture, with boxes and without
 FRAME = 640, 480  # what a picture is fitted into, in the units of its boxes and captions
-LINE, LETTER = 17, 8.5  # the room that a caption takes
+LINE, LETTER = 17, 9.3  # the room that a caption takes
 
 
 class Matrix(NamedTuple):
@@ -41,6 +41,7 @@ class Matrix(NamedTuple):
     counts: Counter[tuple[int, int]]
     totals: Counter[int]  # of each row
     commonest: list[tuple[tuple[int, int], int]]  # of the errors
+    hits: int
 
 
 class Box(NamedTuple):
@@ -65,7 +66,8 @@ def _matrix(pictures: Sequence[Outcome]) -> Matrix:
             trouble[class_id] += count * (truth != prediction)
     classes = sorted(class_id for class_id, _ in trouble.most_common(MATRIX_CLASSES))
     errors = [(pair, count) for pair, count in counts.most_common() if pair[0] != pair[1]]
-    return Matrix(classes, len(trouble) - len(classes), counts, totals, errors[:12])
+    hits = sum(counts[class_id, class_id] for class_id in trouble)
+    return Matrix(classes, len(trouble) - len(classes), counts, totals, errors[:12], hits)
 
 
 def _curves(scores: list[ClassScore], floor: float, step: int) -> dict[str, str]:
