@@ -12,7 +12,7 @@ from darknet_py.common.progress import Listener, Stop, watched
 from darknet_py.evaluation import page
 from darknet_py.evaluation.classes import ClassReport, score_classes
 from darknet_py.evaluation.coco import CocoReport, score_by_coco
-from darknet_py.evaluation.dataset import Data
+from darknet_py.evaluation.dataset import HELD_OUT, Data
 from darknet_py.evaluation.report import Definition, Report
 from darknet_py.evaluation.scoring import score
 from darknet_py.formats.dialect import in_command
@@ -23,7 +23,7 @@ from darknet_py.inference.detector import Detector
 from darknet_py.inference.model import ModelOptions, open_model
 from darknet_py.inference.request import Tile, tile_size
 
-SPLITS = ("valid", "test", "train", "held-out", "all")
+SPLITS = ("valid", "test", "train", HELD_OUT, "all")
 
 
 def evaluate(
@@ -60,7 +60,9 @@ def evaluate(
     page.check_path(report, *data.files())
     with watched(progress, stop), ExitStack() as stack:
         out = stack.enter_context(replacing(report)) if report else None  # fail before the work
-        images, model = data.images(split), _opened(data, detector, weights, names, options)
+        if split != HELD_OUT:  # which would read every label twice
+            data.images(split)  # a wrong set should not wait for the model
+        model = _opened(data, detector, weights, names, options)
         scores: Report | ClassReport
         if isinstance(model, Classifier):
             if asked:
@@ -71,7 +73,7 @@ def evaluate(
         else:
             rules = replace(rules, tile=tile_size(tile, model.spec))
             if coco or coco_results:
-                return score_by_coco(model, images, rules, coco, coco_results)
+                return score_by_coco(model, data.images(split), rules, coco, coco_results)
             dataset = data.labelled(split, model.names)
             dataset.report_unmatchable()
             scores = score(model, dataset, rules)

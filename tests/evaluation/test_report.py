@@ -204,10 +204,19 @@ def test_a_split_and_whose_names_are_used(labelled, dpy):
     Path("set.names").write_text("code\n")
     Path("my.data").write_text("train = set\nnames = set.names\n")
     assert "\ncode " in dpy("eval", "my.data", *QR, "--split", "train").out
+    dpy.refuses("eval", "my.data", *QR, "--split", "test", says="no test split")
     dpy.refuses("eval", "my.data", *QR, "--split", "val", says="held-out", status=2)
     nameless = Detector(QR_CFG, QR_WEIGHTS, ["0"])
     assert evaluate("my.data", nameless, split="train").classes[0].name == "code"
     assert nameless.names == ["0"]
+
+
+def test_a_data_file_of_fewer_classes_is_matched_by_name(labelled, dpy, pair):
+    Path("net.names").write_text("cat\ndog\n")
+    Path("set.txt").write_text("dog\n")
+    Path("my.data").write_text("classes = 1\nvalid = set\nnames = set.txt\n")
+    (row,) = json.loads(dpy("eval", "my.data", *pair, *TORCH, "--json").out)["classes"]
+    assert (row["class_id"], row["name"], row["truths"]) == (1, "dog", 1)
 
 
 def test_only_the_classes_that_a_set_names_are_scored(pair):
