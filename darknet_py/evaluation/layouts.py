@@ -108,8 +108,9 @@ class DarknetLayout(Layout):
         return found
 
     def names(self) -> list[str] | None:
-        if (path := self.file.names()) is None:
-            return None
+        return self._names_at(path) if (path := self.file.names()) else None
+
+    def _names_at(self, path: Path) -> list[str]:
         names = read_names(path)  # ImageNet's stock list is longer than its 1000 classes
         return names[: self.file.options.integer("classes", len(names))]
 
@@ -118,6 +119,9 @@ class DarknetLayout(Layout):
         return {} if self.file.names() else super().class_folders
 
     def classifier_names(self) -> list[str] | None:
+        """Darknet looks for `labels` in the paths, and only prints `names`."""
+        if "labels" in self.file.options:
+            return self._names_at(self.file.path("labels"))
         return self.names() or super().classifier_names()
 
 

@@ -178,7 +178,7 @@ def is_file(picture: Any) -> bool:
 
 def as_source(file: Any) -> Source:
     """An open file is read from its start, as Pillow would."""
-    if not hasattr(file, "read"):
+    if isinstance(file, Source) or not hasattr(file, "read"):
         return Source.of(file, "image")
     name = file.name if isinstance(getattr(file, "name", None), str) else "<open file>"
     if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):

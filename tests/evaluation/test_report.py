@@ -242,7 +242,10 @@ def sorter(tmp_path):
     ]
     Path("valid.list").write_text("".join(f"{path}\n" for path in paths))
     Path("labels.list").write_text("\n".join(kinds) + "\n")
-    Path("my.data").write_text("classes=8\nvalid=valid.list\nlabels=labels.list\ntop=3\n")
+    Path("shown.list").write_text("\n".join("76543210"))
+    Path("my.data").write_text(
+        "classes=8\nvalid=valid.list\nlabels=labels.list\nnames=shown.list\ntop=3\n"
+    )
     return save_pair(tmp_path, text), list(map(str, paths))
 
 
