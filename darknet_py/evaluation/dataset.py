@@ -71,7 +71,7 @@ class Data:
 
     def class_names(self, classifier: bool = False) -> list[str] | None:
         """The set's own, if it has any."""
-        return self._layout.classifier_names() if classifier else self._layout.names()
+        return self._layout.classifier_names() if classifier else self._layout.names
 
     def images(self, split: str) -> list[str]:
         """Of train, valid, test, held-out or all."""
@@ -107,7 +107,7 @@ class Data:
             return self._held_out(self.labelled("train", names))
         images, layout = self.images(split), self._layout
         if isinstance(layout, layouts.PixelLayout):
-            return self._for_model(self._from_pixels(layout, images), layout.names(), names)
+            return self._for_model(self._from_pixels(layout, images), layout.names, names)
         own = self._names_to_match(names)
         classes = len(own) if own else len(names) if names else None
         found = DataSet.read(images, classes, self.reader, layout.longer)
@@ -173,7 +173,7 @@ class Data:
             found[image] = found[image]._replace(width=width, height=height)
         nothing = Annotation("", 0, 0, [])
         annotations = [found.get(image, nothing) for image in images]
-        labels, difficult = as_labels(annotations, layout.names() or (), layout.origin)
+        labels, difficult = as_labels(annotations, layout.names or (), layout.origin)
         missing = [layouts.xml_path(image) for image in images if image not in found]
         _check_labelled(labels, annotations[0].place or missing[0], missing)
         places = {image: annotation.place for image, annotation in found.items()}

@@ -47,6 +47,7 @@ class Layout:
     def pictures(self) -> list[str]:
         return _joined(listing() for listing in self.splits.values())
 
+    @cached_property
     def names(self) -> list[str] | None:
         return self._stated or self._names_in(BOX_NAMES)
 
@@ -107,6 +108,7 @@ class DarknetLayout(Layout):
             raise DarknetError(f"{place}: lists no pictures")
         return found
 
+    @cached_property
     def names(self) -> list[str] | None:
         if (path := self.file.names()) is None:
             return None
@@ -118,7 +120,7 @@ class DarknetLayout(Layout):
         return {} if self.file.names() else super().class_folders
 
     def classifier_names(self) -> list[str] | None:
-        return self.names() or super().classifier_names()
+        return self.names or super().classifier_names()
 
 
 class PixelLayout(Layout):
@@ -141,6 +143,7 @@ class VocLayout(PixelLayout):
     def annotation(self, picture: str) -> Annotation | None:
         return self._annotations.get(picture)
 
+    @cached_property
     def names(self) -> list[str] | None:
         used = {entry[0] for found in self._annotations.values() for entry in found.objects}
         listed = self._names_in(OTHER_NAMES) or []
@@ -163,6 +166,7 @@ class CocoLayout(PixelLayout):
     def annotation(self, picture: str) -> Annotation | None:
         return self._annotations[picture]
 
+    @cached_property
     def names(self) -> list[str] | None:
         return _joined(self._read(path).names for path in self.files) or None
 

@@ -29,16 +29,16 @@ def companion(image: StrPath, suffix: str, folders: tuple[str, ...]) -> str:
     """Beside the image, or under one of the `folders` next to its images/ folder."""
     beside = os.path.splitext(image)[0] + suffix
     if not os.path.exists(beside):
-        folder, name = os.path.split(os.path.abspath(beside))
-        for sibling in _siblings(folder, folders):
+        folder, name = os.path.split(beside)
+        for sibling in _siblings("" if os.path.isabs(folder) else os.getcwd(), folder, folders):
             if os.path.isdir(sibling):
                 return sibling + name
     return beside
 
 
 @lru_cache(1024)
-def _siblings(folder: str, names: Sequence[str]) -> list[str]:
-    parts = folder.split(os.sep)
+def _siblings(start: str, folder: str, names: Sequence[str]) -> list[str]:
+    parts = os.path.normpath(os.path.join(start, folder)).split(os.sep)
     return [
         os.sep.join([*parts[:at], name, *parts[at + 1 :], ""])
         for at in reversed(range(len(parts)))

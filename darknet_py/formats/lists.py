@@ -66,8 +66,20 @@ def read_paths(file: FileLike, *folders: Path) -> list[str]:
     """The entries of an image list, each found from here, the list's folder or `folders`."""
     source = Source.of(file, "list")
     folders = tuple(dict.fromkeys([source.folder, *folders]))
+    known: dict[str, str] = {}  # where a written folder turned out to be, to search for it once
+
+    def path_of(entry: str) -> str:
+        name = entry.rpartition("/")[2].rpartition("\\")[2]
+        start = entry.removesuffix(name)
+        if start in known and os.path.isfile(path := known[start] + name):
+            return path
+        path = str(find(entry, *folders))
+        if path.endswith(name) and os.path.isfile(path):
+            known[start] = path.removesuffix(name)
+        return path
+
     entries = read_lines(source, "a list of images")
-    return [entry if "://" in entry else str(find(entry, *folders)) for entry in entries]
+    return [entry if "://" in entry else path_of(entry) for entry in entries]
 
 
 def find(entry: str, *folders: Path) -> Path:
