@@ -132,7 +132,7 @@ class Data:
             raise DarknetError(
                 f"{self.source}: names no classes; put each class's pictures in a folder of its own"
             )
-        rows = np.tile(np.float32([0, 0.5, 0.5, 1, 1]), (len(images), 1, 1))
+        rows = np.tile(np.array([0, 0.5, 0.5, 1, 1], np.float32), (len(images), 1, 1))
         rows[:, 0, 0] = classes
         found = DataSet(images, list(rows), self.reader, places={path: path for path in images})
         return self._for_model(found, own, names)

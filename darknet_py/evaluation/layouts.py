@@ -168,7 +168,7 @@ class CocoLayout(PixelLayout):
 
     @cached_property
     def names(self) -> list[str] | None:
-        return _joined(self._read(path).names for path in self.files) or None
+        return _joined(self._read(Path(path)).names for path in self.files) or None
 
 
 def xml_path(picture: str) -> str:

@@ -83,7 +83,9 @@ class Source:
                 advice = OTHER if advice == SWAPPED and wanted not in (CFG, WEIGHTS) else advice
                 raise DarknetError(f"{self.name}: is {kind}, not {wanted}; {advice}")
 
-    def read(self, wanted: str, limit: int, look: Callable[[bytes], None] | None = None) -> bytes:
+    def content(
+        self, wanted: str, limit: int, look: Callable[[bytes], None] | None = None
+    ) -> bytes:
         """`look` sees the first bytes before the rest is read."""
         with self.open() as stream:
             data = stream.read(4096)
@@ -105,7 +107,7 @@ class Source:
             if head or wanted == CFG:
                 self.check(head, wanted)
 
-        data = self.read(wanted, limit, look)
+        data = self.content(wanted, limit, look)
         encoding = "utf-16" if UTF16.match(data) else "utf-8-sig"
         try:
             return data.decode(encoding, errors)

@@ -30,7 +30,7 @@ def read_voc(path: str) -> Annotation:
 
 
 def _parsed(source: Source) -> ElementTree.Element:
-    data = source.read(KIND, limits.CFG_BYTES)
+    data = source.content(KIND, limits.CFG_BYTES)
     if DECLARATION.search(data.replace(b"\0", b"")):  # the zeros of UTF-16
         raise DarknetError(f"{source.name}: declares entities or defaults; remove its DOCTYPE")
     try:
