@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -89,7 +90,7 @@ def _model(path: Path) -> str:
 
 
 def plain_name(name: str) -> str:
-    letters = re.sub(r"[\s_-]", "", name.casefold())
+    letters = re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name).casefold())
     return SPELLINGS.get(letters, letters)
 
 

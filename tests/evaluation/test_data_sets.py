@@ -149,7 +149,7 @@ def test_names_are_matched_with_the_models():
     assert "several classes for 'dog'" in refusal(data.labelled, "valid", ["dog", "dog"])
     with pytest.warns(DarknetWarning, match="matched in their order"):
         assert classes(data.labelled("train", ["chat", "chien", "feu"])) == [0, 2]
-    assert same_names(["sofa", "Cat"], ["cat", "couch"])
+    assert same_names(["sofa", "Cafe\u0301"], ["caf\xe9", "couch"])
     assert not same_names(["cat", "cat"], ["cat"])
 
 
