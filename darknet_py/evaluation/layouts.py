@@ -47,6 +47,7 @@ class Layout:
     def pictures(self) -> list[str]:
         return _joined(listing() for listing in self.splits.values())
 
+    @cached_property
     def names(self) -> list[str] | None:
         return self._stated or self._names_in(BOX_NAMES)
 
@@ -107,9 +108,11 @@ class DarknetLayout(Layout):
             raise DarknetError(f"{place}: lists no pictures")
         return found
 
+    @cached_property
     def names(self) -> list[str] | None:
-        if (path := self.file.names()) is None:
-            return None
+        return self._names_at(path) if (path := self.file.names()) else None
+
+    def _names_at(self, path: Path) -> list[str]:
         names = read_names(path)  # ImageNet's stock list is longer than its 1000 classes
         return names[: self.file.options.integer("classes", len(names))]
 
@@ -118,7 +121,10 @@ class DarknetLayout(Layout):
         return {} if self.file.names() else super().class_folders
 
     def classifier_names(self) -> list[str] | None:
-        return self.names() or super().classifier_names()
+        """Darknet looks for `labels` in the paths, and only prints `names`."""
+        if "labels" in self.file.options:
+            return self._names_at(self.file.path("labels"))
+        return self.names or super().classifier_names()
 
 
 class PixelLayout(Layout):
@@ -141,6 +147,7 @@ class VocLayout(PixelLayout):
     def annotation(self, picture: str) -> Annotation | None:
         return self._annotations.get(picture)
 
+    @cached_property
     def names(self) -> list[str] | None:
         used = {entry[0] for found in self._annotations.values() for entry in found.objects}
         listed = self._names_in(OTHER_NAMES) or []
@@ -163,8 +170,9 @@ class CocoLayout(PixelLayout):
     def annotation(self, picture: str) -> Annotation | None:
         return self._annotations[picture]
 
+    @cached_property
     def names(self) -> list[str] | None:
-        return _joined(self._read(path).names for path in self.files) or None
+        return _joined(self._read(Path(path)).names for path in self.files) or None
 
 
 def xml_path(picture: str) -> str:
