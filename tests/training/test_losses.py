@@ -1,17 +1,33 @@
 """Training steps against Darknet's, and the rules that only AlexeyAB's fork has."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
-from support import ROOT, cfg_text, conv, lively, needs_darknet, python, save_pair
+from support import (
+    CASES,
+    ROOT,
+    cfg_text,
+    conv,
+    lively,
+    needs_darknet,
+    python,
+    save_pair,
+    write_picture,
+)
 
-from darknet_py import Darknet
+from darknet_py import Darknet, DarknetError
+from darknet_py.evaluation.dataset import DataSet
 from darknet_py.formats.cfg import Config
 from darknet_py.parity.libdarknet import Library
+from darknet_py.training.batches import Batches
+from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group
 from darknet_py.training.losses import losses_of
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
+from darknet_py.training.support import calm_new_heads, check_trainable
 
 NET = (
     "width=24 height=16 channels=3 batch=4 subdivisions=2 "
@@ -69,8 +85,8 @@ def test_two_steps_move_the_weights_as_darknet_does(name, tmp_path):
     truths[2], truths[3, 3:] = 0, 0
     stepper = Stepper(net, Schedule(net.config.net), Group(torch.device("cpu")), losses_of(net))
     for steps in (1, 2):  # the second adds momentum
-        np.save("x.npy", x[: 4 * steps].reshape(4 * steps, -1))
-        np.save("y.npy", darknet_truths(truths[: 4 * steps], net.heads[-1]).reshape(4 * steps, -1))
+        np.save("x.npy", x[: 4 * steps].reshape(steps, 4, -1))
+        np.save("y.npy", darknet_truths(truths[: 4 * steps], net.heads[-1]).reshape(steps, 4, -1))
         python(
             ROOT / "tests/training/darknet_step.py",
             Library.find().path,
@@ -131,6 +147,72 @@ def test_iou_losses_push_toward_the_truth(kind):
     assert np.abs(
         yolo_delta(f"iou_loss={kind} max_delta=.01", truth)[0, :4]
     ).max() == pytest.approx(0.01)
+
+
+def test_delta_normalizer_scales_everything_as_on_a_gpu():
+    np.testing.assert_allclose(yolo_delta("delta_normalizer=3", TRUTH), 3 * yolo_delta("", TRUTH))
+
+
+@pytest.mark.parametrize(
+    ("head", "expected"),
+    [("yolo", [0, 0, 0, 0, -4, 0]), ("Gaussian_yolo", [0] * 8 + [-4, 0])],
+)
+def test_a_new_head_starts_at_no_object(head, expected):
+    text = cfg_text(conv(2 * len(expected), 1), f"{head} anchors=4,4,9,9 num=2 classes=1")
+    calm_new_heads(net := Darknet.load(text.encode(), None))
+    assert net.layers[0].arrays()[0].values.tolist() == 2 * expected
+
+
+def test_the_boxes_that_a_gaussian_head_cannot_learn_are_counted():
+    net = lively(cfg_text(conv(10, 1), "Gaussian_yolo anchors=2,2,12,12 num=2 mask=1 classes=1"))
+    rows = np.array([[0, 0.5, 0.5, 0.1, 0.1], [0, 0.5, 0.5, 0.4, 0.4]])
+    with pytest.warns(UserWarning, match="1 of 2 boxes train as background"):
+        report_unlearnable(net, [rows], [(32, 32)])
+
+
+def test_a_classifier_reports_its_cross_entropy():
+    net = lively(cfg_text("connected output=4", "softmax temperature=2", "cost", net=NET))
+    x, truths = torch.rand(4, 3, 16, 24), torch.tensor([[[c, 0.5, 0.5, 1, 1]] for c in range(4)])
+    expected = -net(x).diagonal().log().mean().item()
+    stepper = Stepper(net, Schedule(net.config.net), Group(torch.device("cpu")), losses_of(net))
+    assert stepper(x, truths, 1) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("ending", "word"),
+    [
+        (["softmax spatial=1"], "spatial"),
+        ([f"softmax tree={CASES / 'animals.tree'}"], "tree"),
+        (["softmax noloss=1"], "noloss"),
+        (["softmax", "cost type=L1"], "type"),
+        (["softmax", "cost ratio=.5"], "ratio"),
+        (["softmax", "cost", "cost"], "[cost]"),
+        (["cost"], "ends in [connected]"),
+    ],
+    ids=["spatial", "tree", "noloss", "type", "ratio", "two costs", "no softmax"],
+)
+def test_a_classifier_that_cannot_be_trained_is_refused_by_name(ending, word):
+    classes = len((CASES / "animals.tree").read_text().splitlines())
+    net = lively(cfg_text(f"connected output={classes}", *ending))
+    with pytest.raises(DarknetError, match=re.escape(word)):
+        check_trainable(net, net.config)
+        losses_of(net)
+
+
+def test_mixup_blends_two_pictures_and_keeps_the_boxes_of_both(tmp_path):
+    paths = []
+    for class_id, grey in enumerate((40, 200)):
+        path = write_picture(tmp_path / f"{class_id}.png", np.full((16, 24, 3), grey, np.uint8))
+        path.with_suffix(".txt").write_text(f"{class_id} .5 .5 .5 .5")
+        paths.append(str(path))
+    net = lively(cfg_text(conv(7, 1), "yolo anchors=9,9 classes=2", net=f"{NET} mixup=1"))
+    batches = Batches(net, DataSet.read(paths, 2), 0, range(4), 1)
+    found = {
+        (int(image[8, 12, 0]), *sorted(rows[rows[:, 3] > 0, 0].tolist()))
+        for iteration in range(1, 20)
+        for image, rows in zip(*batches.make(iteration, 99), strict=True)
+    }
+    assert found == {(40, 0), (200, 1), (40, 0, 0), (120, 0, 1), (200, 1, 1)}
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,11 @@ class ConvBlock(nn.Module):
             x, padding = _sign(F.pad(g.filled(x), [padding] * 4)), 0
         else:
             x = g.filled(_sign(x) if g.xnor else x)
-        return F.conv2d(x, weight, bias, g.stride, padding, g.dilation, g.groups)
+        stride = g.stride
+        if self.training and g.size == 1 and not padding and stride != (1, 1):
+            # On a CPU, torch 2.13's backward pass of this corrupts memory if channels are few.
+            x, stride = x[:, :, :: stride[0], :: stride[1]], (1, 1)
+        return F.conv2d(x, weight, bias, stride, padding, g.dilation, g.groups)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.filters(x, self.convolve))
