@@ -25,6 +25,7 @@ from darknet_py.training.batches import Batches
 from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group
 from darknet_py.training.losses import losses_of
+from darknet_py.training.losses.overlap import IOU_KINDS, size_overlap
 from darknet_py.training.schedule import Schedule
 from darknet_py.training.step import Stepper
 from darknet_py.training.support import calm_new_heads, check_trainable
@@ -147,6 +148,13 @@ def test_iou_losses_push_toward_the_truth(kind):
     assert np.abs(
         yolo_delta(f"iou_loss={kind} max_delta=.01", truth)[0, :4]
     ).max() == pytest.approx(0.01)
+
+
+def test_the_kinds_of_iou_thresh():
+    a, b = torch.tensor([2.0, 4]), torch.tensor([4.0, 2])
+    v = (2 / np.pi * (np.arctan(2) - np.arctan(1 / 2))) ** 2
+    expected = [1 / 3, 1 / 3 - 4 / 16, 1 / 3, 1 / 3 - v * v / (2 / 3 + v)]
+    assert [size_overlap(kind, a, b).item() for kind in IOU_KINDS] == pytest.approx(expected, 1e-5)
 
 
 def test_delta_normalizer_scales_everything_as_on_a_gpu():
