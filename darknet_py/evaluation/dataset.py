@@ -18,7 +18,14 @@ from darknet_py.common.pipeline import ordered_map
 from darknet_py.common.progress import announce
 from darknet_py.evaluation import layouts
 from darknet_py.formats.data import DataFile
-from darknet_py.formats.labels import Labels, Longer, clip_labels, label_path, read_labels
+from darknet_py.formats.labels import (
+    Labels,
+    Longer,
+    clip_labels,
+    find_labels,
+    label_path,
+    read_labels,
+)
 from darknet_py.formats.names import model_classes
 from darknet_py.formats.sets.objects import Annotation, as_labels
 from darknet_py.formats.sets.paths import classes_in
@@ -174,7 +181,7 @@ class Data:
         nothing = Annotation("", 0, 0, [])
         annotations = [found.get(image, nothing) for image in images]
         labels, difficult = as_labels(annotations, layout.names or (), layout.origin)
-        missing = [layouts.xml_path(image) for image in images if image not in found]
+        missing = [layouts.find_xml(image)[0] for image in images if image not in found]
         _check_labelled(labels, annotations[0].place or missing[0], missing)
         places = {image: annotation.place for image, annotation in found.items()}
         return DataSet(images, labels, self.reader, difficult, places=places)
@@ -234,7 +241,8 @@ class DataSet:
 
         def read(image: str) -> Labels:
             _check_present([image])
-            if os.path.exists(path := label_path(image)):
+            path, found = find_labels(image)
+            if found:
                 return read_labels(Source(path), classes, longer)
             missing.append(path)
             return NO_BOXES

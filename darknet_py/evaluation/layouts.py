@@ -11,7 +11,7 @@ from pathlib import Path
 from darknet_py.common.errors import DarknetError, each, some, warn
 from darknet_py.common.files import StrPath
 from darknet_py.formats.data import DataFile
-from darknet_py.formats.labels import Longer, companion, label_path
+from darknet_py.formats.labels import Longer, companion, find_labels, label_path
 from darknet_py.formats.lists import read_lines, read_names
 from darknet_py.formats.sets.instances import Instances
 from darknet_py.formats.sets.objects import Annotation
@@ -141,7 +141,7 @@ class VocLayout(PixelLayout):
 
     @cached_property
     def _annotations(self) -> dict[str, Annotation]:
-        paths = {p: path for p in self.pictures if os.path.exists(path := xml_path(p))}
+        paths = {p: found[0] for p in self.pictures if (found := find_xml(p))[1]}
         return dict(zip(paths, each(read_voc, paths.values()), strict=True))
 
     def annotation(self, picture: str) -> Annotation | None:
@@ -175,7 +175,7 @@ class CocoLayout(PixelLayout):
         return _joined(self._read(Path(path)).names for path in self.files) or None
 
 
-def xml_path(picture: str) -> str:
+def find_xml(picture: str) -> tuple[str, bool]:
     return companion(picture, ".xml", ("Annotations", "annotations", "labels"))
 
 
@@ -289,8 +289,8 @@ def _by_folder(source: StrPath, pictures: list[str]) -> dict[str, list[str]]:
 
 
 def first_label(pictures: Iterable[str]) -> str:
-    paths = (find(picture) for picture in pictures for find in (label_path, xml_path))
-    return next(filter(os.path.exists, paths), "")
+    paths = (find(picture) for picture in pictures for find in (find_labels, find_xml))
+    return next((path for path, found in paths if found), "")
 
 
 def _kind(pictures: Iterable[str]) -> type[Layout]:

@@ -22,18 +22,26 @@ Longer = Literal["polygon", "keypoints", None]  # what a line of more than five 
 
 
 def label_path(image: StrPath) -> str:
+    return find_labels(image)[0]
+
+
+def find_labels(image: StrPath) -> tuple[str, bool]:
     return companion(image, ".txt", ("labels",))
 
 
-def companion(image: StrPath, suffix: str, folders: tuple[str, ...]) -> str:
-    """Beside the image, or under one of the `folders` next to its images/ folder."""
+def companion(image: StrPath, suffix: str, folders: tuple[str, ...]) -> tuple[str, bool]:
+    """Beside the image, or under one of the `folders` next to its images/ folder; and whether it
+    is there."""
     beside = os.path.splitext(image)[0] + suffix
-    if not os.path.exists(beside):
-        folder, name = os.path.split(beside)
-        for sibling in _siblings("" if os.path.isabs(folder) else os.getcwd(), folder, folders):
-            if os.path.isdir(sibling):
-                return sibling + name
-    return beside
+    if "\0" in beside:
+        return beside, False
+    if os.access(beside, os.F_OK):
+        return beside, True
+    folder, name = os.path.split(beside)
+    for sibling in _siblings("" if os.path.isabs(folder) else os.getcwd(), folder, folders):
+        if (found := os.access(sibling + name, os.F_OK)) or os.path.isdir(sibling):
+            return sibling + name, found
+    return beside, False
 
 
 @lru_cache(1024)

@@ -37,6 +37,7 @@ SIGNATURES = [
     (rb"(?i)(\xef\xbb\xbf)?([^\0]*[\r\n])?[ \t]*\[ *net(work)? *\]", CFG, SWAPPED),
 ]
 COMPILED = [(re.compile(pattern), kind, advice) for pattern, kind, advice in SIGNATURES]
+SUSPECT = re.compile(rb"[^-+.0-9e \t\r\n]|\A\Z")  # label files, which come in millions, are not
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Source:
 
     def check(self, head: bytes, wanted: str) -> None:
         """Refuse a file whose first bytes show it to be something other than `wanted`."""
-        for pattern, kind, advice in COMPILED:
+        for pattern, kind, advice in COMPILED if SUSPECT.search(head) else ():
             if pattern.match(head):
                 if kind == wanted:
                     return
@@ -92,7 +93,7 @@ class Source:
             if look:
                 look(data)
             # In pieces, since a pipe has no size and read(limit) would reserve all of it.
-            while len(data) <= limit and (piece := stream.read(len(data) // 4 + 4096)):
+            while 4096 <= len(data) <= limit and (piece := stream.read(len(data) // 4 + 4096)):
                 data += piece
         if len(data) > limit:
             raise DarknetError(

@@ -1,6 +1,5 @@
 """Write a video as H.264 that browsers play, with its sound and each frame at its own time."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
@@ -11,7 +10,6 @@ import av
 
 from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import MARK, replacing, writing
-from darknet_py.common.kinds import Kind
 from darknet_py.media.frames import Moment
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image

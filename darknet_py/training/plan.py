@@ -49,14 +49,16 @@ class Plan:
             return base, class_names(data.names, base, data.checked(count)) if count else []
         names = self._names(data, base, count, is_classifier=not net.heads)
         if len(names) == count and not self.stock_names:
-            return template.with_batch(base, self.batch) if self.batch else base, names
-        config = template.new_cfg(net, len(names), self.iterations, self.batch, len(names) != count)
-        announce(
-            f"{Path(self.cfg).name}: fitted to {len(names)} classes, with "
-            + ", ".join(
-                f"{key}={config.net.text(key)}" for key in ("batch", "max_batches", "steps")
-            )
-        )
+            config = template.with_batch(base, self.batch) if self.batch else base
+        else:
+            new = len(names) != count
+            config = template.new_cfg(net, len(names), self.iterations, self.batch, new)
+            keys = (f"{key}={config.net.text(key)}" for key in ("batch", "max_batches", "steps"))
+            announce(f"{Path(self.cfg).name}: fitted to {len(names)} classes: {', '.join(keys)}")
+        if bounds := template.gaussian_bounds(net):
+            added = dict.fromkeys(f"{key}={value}" for (_, key), value in bounds.items())
+            announce(f"{Path(self.cfg).name}: its Gaussian heads get {' and '.join(added)}")
+            config = config.edited(bounds)
         return config, names
 
     def _names(self, data: Data, base: Config, count: int, is_classifier: bool) -> Sequence[str]:

@@ -7,7 +7,7 @@ from darknet_py.common.errors import DarknetError
 from darknet_py.formats.cfg import Config
 from darknet_py.network.darknet import Darknet, build_network
 from darknet_py.network.fitting import class_count, with_classes
-from darknet_py.network.layers.heads import Yolo
+from darknet_py.network.layers.heads import GaussianYolo, Yolo
 from darknet_py.training.schedule import BURN_IN_PARTS
 from darknet_py.training.support import has_norm
 
@@ -56,6 +56,21 @@ def with_batch(config: Config, batch: int) -> Config:
     share = max(stated // config.net.integer("subdivisions", 1, 1) if stated > 1 else 4, 1)
     sizes = [n for n in range(1, min(share, batch) + 1) if batch % n == 0]
     return config.edited({(-1, "batch"): batch, (-1, "subdivisions"): batch // sizes[-1]})
+
+
+def gaussian_bounds(net: Darknet) -> dict[tuple[int, str], object]:
+    """The lines that a Gaussian head lacks. Its deviations' gradient has no bound of its own, and
+    by default outweighs the box's, so that a new head diverges."""
+    return {
+        (head.index, key): value
+        for head in net.heads
+        if isinstance(head, GaussianYolo)
+        for key, value in (
+            ("uc_normalizer", head.section.number("iou_normalizer", net.dialect.iou_normalizer)),
+            ("max_delta", 2),
+        )
+        if key not in head.section
+    }
 
 
 def with_size(config: Config, size: Size) -> Config:

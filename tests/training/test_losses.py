@@ -21,6 +21,7 @@ from darknet_py import Darknet, DarknetError
 from darknet_py.evaluation.dataset import DataSet
 from darknet_py.formats.cfg import Config
 from darknet_py.parity.libdarknet import Library
+from darknet_py.training.augment import BoxAugmenter
 from darknet_py.training.batches import Batches
 from darknet_py.training.coverage import report_unlearnable
 from darknet_py.training.group import Group
@@ -214,7 +215,7 @@ def test_mixup_blends_two_pictures_and_keeps_the_boxes_of_both(tmp_path):
         path.with_suffix(".txt").write_text(f"{class_id} .5 .5 .5 .5")
         paths.append(str(path))
     net = lively(cfg_text(conv(7, 1), "yolo anchors=9,9 classes=2", net=f"{NET} mixup=1"))
-    batches = Batches(net, DataSet.read(paths, 2), 0, range(4), 1)
+    batches = Batches(net, BoxAugmenter(net), DataSet.read(paths, 2), 0, range(4), 1)
     found = {
         (int(image[8, 12, 0]), *sorted(rows[rows[:, 3] > 0, 0].tolist()))
         for iteration in range(1, 20)

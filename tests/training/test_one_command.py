@@ -178,3 +178,11 @@ def test_darknets_classifier_train_gives_weights_that_darknet_runs_alike(letters
     assert "iteration 150: top-1 100.00%" in err
     assert not Path("backup/c.cfg").exists()
     dpy("compare", "--cfg", "c.cfg", "--weights", "backup/c_final.weights")
+
+
+def test_a_gaussian_head_gets_the_bounds_that_it_lacks(dpy):
+    text = BASE.replace("[yolo]", "[Gaussian_yolo]\niou_normalizer=.07")
+    Path("base.cfg").write_text(text.replace("filters=20", "filters=28"))
+    dpy("train", "set", "base.cfg", *SHORT, "--map-every", 0)
+    head = Config.read("backup/base.cfg").layers[2]
+    assert (head.text("uc_normalizer"), head.text("max_delta")) == ("0.07", "2")
