@@ -1,5 +1,6 @@
 """Write a video as H.264 that browsers play, with its sound and each frame at its own time."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
@@ -10,6 +11,7 @@ import av
 
 from darknet_py.common.errors import DarknetError
 from darknet_py.common.files import MARK, replacing, writing
+from darknet_py.common.kinds import Kind
 from darknet_py.media.frames import Moment
 from darknet_py.media.opencv import cv2
 from darknet_py.media.pixels import Image
@@ -21,10 +23,20 @@ LIVE_MARK = f"{MARK}-live"
 TICK = Fraction(1, 90_000)
 BT601, LIMITED_RANGE = 6, 1  # what OpenCV's conversion gives
 # A live recording cannot be made again, so each second reaches the file, playable.
+LIVE = {
+    "flush_packets": "1",
+    "max_interleave_delta": "500000",  # the picture does not wait for sound that has stopped
+}
 FRAGMENTS = {"movflags": "hybrid_fragmented", "frag_duration": "1000000"}
-LIVE = {"matroska": {"cluster_time_limit": "1000"}} | dict.fromkeys(
-    ["mp4", "mov", "3gp"], FRAGMENTS
-)
+PIECES = dict.fromkeys(["mp4", "mov", "3gp"], FRAGMENTS)
+PIECES["matroska"] = {"cluster_time_limit": "1000"}
+
+
+def is_live_recording(path: Path) -> bool:
+    with suppress(DarknetError):
+        kind = Kind("a live recording", f".*{LIVE_MARK}")
+        return os.path.isfile(path) and path.stat().st_size > 0 and kind.holds(path)
+    return False
 
 
 class Recording:
@@ -40,7 +52,7 @@ class Recording:
             file = self._stack.enter_context(
                 path.open("wb", 0) if moment.is_live else replacing(path)
             )
-            options = LIVE.get(kind, {}) | {"flush_packets": "1"} if moment.is_live else {}
+            options = LIVE | PIECES.get(kind, {}) if moment.is_live else {}
             self._container = self._stack.enter_context(av.open(file, "w", kind, options))
             tag = "service_provider" if kind == "mpegts" else "comment"  # which MPEG-TS lacks
             self._container.metadata[tag] = LIVE_MARK if moment.is_live else MARK
