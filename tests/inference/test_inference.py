@@ -25,8 +25,9 @@ from support import (
 )
 
 from darknet_py import Classifier, DarknetError, Detector
-from darknet_py.common.boxes import exponent
+from darknet_py.common.boxes import corners, exponent
 from darknet_py.common.pipeline import ordered_map
+from darknet_py.inference import nms
 from darknet_py.inference.nms import suppress
 from darknet_py.media import resize
 
@@ -122,6 +123,19 @@ def test_nms_equals_the_plain_loop(kind, count, classes):
     given = np.hstack([corner, corner + size]), rng.random(count), rng.integers(classes, size=count)
     beta = {"greedynms": 0.6, "diounms": 0.9}.get(kind)
     assert suppress(*given, 0.3, exponent(kind, 0.9)).tolist() == slow_nms(*given, 0.3, beta)
+
+
+@pytest.mark.parametrize("threshold", [0.02, 0.45, 0.9])
+def test_nms_among_heaps_strays_and_all_sizes(threshold, monkeypatch):
+    monkeypatch.setattr(nms, "CHUNK", 200)
+    rng = np.random.default_rng(0)
+    heaps = np.hstack([rng.random((6, 2)), rng.uniform(0.05, 0.3, (6, 2))]).repeat(70, 0)
+    heaps *= rng.normal(1, 0.05, heaps.shape)
+    loose = np.hstack([rng.random((200, 2)), 10 ** rng.uniform(-3, 0.5, (200, 2))])
+    centres = np.vstack([heaps, loose, [[1e6, -1e6, 9, 9]] * 2, [[0.5, 0.5, 1e9, 1e9]] * 2])
+    count = len(centres)
+    given = corners(centres), rng.random(count), rng.choice([3, 3, 3, 3, 4, 900], count)
+    assert suppress(*given, threshold).tolist() == slow_nms(*given, threshold, None)
 
 
 def test_detections(qr):
