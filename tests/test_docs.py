@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -12,6 +13,7 @@ from support import CLASSIFIER, QR_CFG, QR_PICTURE, QR_WEIGHTS, ROOT, save_pair,
 
 from darknet_py import zoo
 from darknet_py.common import limits
+from darknet_py.common.files import bundled
 from darknet_py.training import template
 from tools import make_layer_docs, make_qr_scenes
 
@@ -20,9 +22,16 @@ EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
-    for name in ("yolov3", "yolov4-tiny"):  # nothing is downloaded
-        monkeypatch.setitem(zoo.MODELS, name, zoo.MODELS["qr"])
+def files(tmp_path, tmp_path_factory, monkeypatch):
+    # Nothing is downloaded. A run's files are named after the cfg, so that keeps its name.
+    stock = tmp_path_factory.mktemp("stock")
+    for name in ("yolov3", "yolov4-tiny"):
+        monkeypatch.setitem(zoo.MODELS, name, replace(zoo.MODELS["qr"], name=name))
+        for file in (QR_CFG, QR_WEIGHTS):
+            shutil.copy(file, stock / f"{name}{file.suffix}")
+    monkeypatch.setattr(
+        zoo, "bundled", lambda name: stock / name if (stock / name).exists() else bundled(name)
+    )
     monkeypatch.setattr(template, "LEAST_ITERATIONS", 3)
     monkeypatch.setattr(template, "ITERATIONS_PER_CLASS", 3)
     make_qr_scenes.write_scenes(tmp_path, 6, 0, None)

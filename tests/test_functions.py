@@ -48,7 +48,8 @@ def test_they_return_results_and_leave_the_process_alone(pair, capfd, monkeypatc
     for owner, name in ((signal, "signal"), (logging, "disable"), (warnings, "simplefilter")):
         monkeypatch.setattr(owner, name, forbidden)
     run = darknet_py.train("set", *pair, iterations=3, valid="set", out="out")
-    assert (run.iteration, run.cfg, run.final) == (3, pair[0], Path("out/net_final.weights"))
+    assert (run.iteration, run.cfg) == (3, Path("out/net.cfg"))
+    assert run.final == Path("out/net_final.weights")
     report = darknet_py.evaluate("set", Detector(run.cfg, run.best))
     assert report.map == pytest.approx(run.scores[-1][1]) == report.to_dict()["map"]
     net = Darknet.load(*pair).train()

@@ -6,6 +6,7 @@ import json
 import struct
 import warnings
 import zipfile
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -139,7 +140,9 @@ def test_names_data_and_lists(name, dpy, tmp_path):
         for file, text in files.items():
             (folder / file).write_bytes(spell(text).encode())
         done = dpy("eval", folder / "q.data", *QR, "--json")
-        return json.loads(done.out)
+        scores = json.loads(done.out)
+        assert Path(scores["pictures"][0].pop("source")) == folder / "images" / "a.png"
+        return scores
 
     clean = score(tmp_path / "clean", str)
     assert clean["tp"] == 1

@@ -41,7 +41,7 @@ def test_one_command_fits_the_cfg_and_the_weights_alone_then_run(dpy):
     err = dpy("train", "set", "base.cfg", "base.weights", "--size", "64x32", *SHORT).err
     config = Config.read("backup/base.cfg")
     keys = "width", "height", "batch", "max_batches"
-    assert [config.net.integer(key) for key in keys] == [64, 32, 4, 2]
+    assert [config.net.integer(key, 0) for key in keys] == [64, 32, 4, 2]
     assert (config.layers[1].text("filters"), config.layers[2].text("mask")) == ("21", "0,1,2")
     assert Path("base.cfg").read_text() == BASE
     assert "seeded one holds out 4 pictures" in err and "no picture is in both splits" in err

@@ -229,7 +229,9 @@ def test_a_jobs_fingerprint_is_that_of_the_first_release(dpy, monkeypatch):
 def test_a_resumed_run_draws_the_same_chart(points, old, dpy, monkeypatch):
     drawn = []
     monkeypatch.setattr(trainer, "CHART_POINTS", points)
-    monkeypatch.setattr(runs.RunFiles, "draw", lambda self, history: drawn.append(history.losses))
+    monkeypatch.setattr(
+        runs.RunFiles, "draw", lambda _, history, metric: drawn.append(history.losses)
+    )
     dpy(*TRAIN, "-o", "whole")
     interrupted(dpy, monkeypatch, *TRAIN)
     if old:
@@ -279,14 +281,14 @@ def test_no_message_ends_training_on_a_dead_pipe(dpy, monkeypatch):
     assert Darknet.load("t.cfg", "backup/t_last.weights").header.seen == 56
 
 
-@pytest.mark.parametrize("line", [["detector", *TRAIN, "-map"], [*TRAIN, "--map-every", 20]])
 @pytest.mark.usefixtures("no_chart")
-def test_map_without_valid_pictures_scores_the_training_list(line, dpy):
+def test_darknets_map_without_valid_pictures_scores_the_training_list(dpy):
+    line = "detector", *TRAIN, "-map"
     with_valid = re.findall("mAP@.*", dpy(*line).err)
     Path("set/s.data").write_text("train=all.list")
     assert re.findall("mAP@.*", dpy(*line).err) == with_valid != []
     assert Path("backup/run2/t_best.weights").exists()
-    assert "mAP" not in dpy(*TRAIN).err + dpy("detector", *TRAIN).err
+    assert "mAP" not in dpy("detector", *TRAIN).err
 
 
 @pytest.mark.parametrize("backup", ["", "/new"])
@@ -342,7 +344,7 @@ def test_the_boxes_that_a_cfg_cannot_learn_are_counted(head, said, dpy):
     Path("set/1.txt").write_text("0 .2 .2 .05 .05\n0 .5 .5 .13 .13\n0 .7 .7 .01 .06")
     Path("t.cfg").write_text(cfg_text(*BODY, *head, net=NET))
     done = dpy(*TRAIN, "--iterations", 1, "--map-every", 0)
-    counts = re.findall(r"\d+ of \d+ boxes \w+ \w+ \w+", done.err)
+    counts = re.findall(r"warning: .*?(\d+ of \d+ boxes \w+ \w+ \w+)", done.err)
     assert counts == [*said, "1 of 26 boxes are under one"]
 
 
