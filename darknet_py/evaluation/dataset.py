@@ -29,7 +29,7 @@ from darknet_py.formats.labels import (
 from darknet_py.formats.names import model_classes
 from darknet_py.formats.sets.objects import Annotation, as_labels
 from darknet_py.formats.sets.paths import classes_in
-from darknet_py.formats.sets.splits import SPLITS, WHOLE
+from darknet_py.formats.sets.splits import SPLITS, WHOLE, split_of
 from darknet_py.formats.source import Source
 from darknet_py.media.images import read_as_darknet, read_image
 from darknet_py.media.naming import common_folder
@@ -107,6 +107,23 @@ class Data:
             self._said.add(split)
             announce(f"{self.source} has no {split} split, so its {other} pictures are used")
         return other
+
+    def scored_as(self, split: str) -> str:
+        """What a split stands for in a score. It says if training would have seen its pictures."""
+        if split == HELD_OUT and "valid" in self:
+            warn(
+                f"{self.source}: has pictures to validate on, so training holds none out, and a "
+                "model trained on it has seen these; leave out `split`"
+            )
+        serving = self._serving(split) if split in SPLITS else split
+        if split == "valid" and serving in ("train", WHOLE):
+            is_one = split_of(os.path.basename(os.path.abspath(self.source))) in SPLITS[1:]
+            if not is_one and len(self.images(split)) >= LEAST_TO_SPLIT:
+                announce(
+                    "all of the set is scored; if the model was trained on it, `split` held-out "
+                    "scores only the pictures that training kept aside"
+                )
+        return serving or "all"
 
     def labelled(self, split: str, names: Sequence[str] | None) -> "DataSet":
         """A split's boxes, with classes numbered as in a model with these names."""

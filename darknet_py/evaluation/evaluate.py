@@ -1,12 +1,14 @@
 """Score a detector or a classifier on a data set."""
 
 import copy
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack
 
+from darknet_py import zoo
 from darknet_py.common import charts, kinds
-from darknet_py.common.errors import UsageError
+from darknet_py.common.errors import DarknetError, UsageError
 from darknet_py.common.files import StrPath, replacing
 from darknet_py.common.progress import Listener, Stop, watched
 from darknet_py.evaluation import page
@@ -15,12 +17,14 @@ from darknet_py.evaluation.coco import CocoReport, score_by_coco
 from darknet_py.evaluation.dataset import HELD_OUT, Data
 from darknet_py.evaluation.report import Definition, Report
 from darknet_py.evaluation.scoring import score
+from darknet_py.formats.cfg import Config
 from darknet_py.formats.dialect import in_command
-from darknet_py.formats.names import Names
+from darknet_py.formats.lists import read_names
+from darknet_py.formats.names import Names, class_names, renumbers
 from darknet_py.formats.source import FileLike
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector
-from darknet_py.inference.model import ModelOptions, open_model
+from darknet_py.inference.model import ModelOptions, export_in, open_model
 from darknet_py.inference.request import Tile, tile_size
 
 SPLITS = ("valid", "test", "train", HELD_OUT, "all")
@@ -62,6 +66,7 @@ def evaluate(
         out = stack.enter_context(replacing(report)) if report else None  # fail before the work
         if split != HELD_OUT:  # which would read every label twice
             data.images(split)  # a wrong set should not wait for the model
+        part = data.scored_as(split)
         model = _opened(data, detector, weights, names, options)
         scores: Report | ClassReport
         if isinstance(model, Classifier):
@@ -78,7 +83,7 @@ def evaluate(
             dataset.report_unmatchable()
             scores = score(model, dataset, rules)
         if out:
-            page.write(out, scores, dataset.reader, model.model.label, f"{data.source} ({split})")
+            page.write(out, scores, dataset.reader, model.model.label, f"{data.source} ({part})")
     if plot and isinstance(scores, Report):
         scores.plot(plot)
     return scores
@@ -86,6 +91,20 @@ def evaluate(
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _likely(
+    data: Data, cfg: FileLike | None, weights: FileLike | None, options: ModelOptions
+) -> Path | None:
+    """A .data file's names are the model's, as in Darknet, unless its own number them otherwise."""
+    name = options.get("model")
+    if data.names is None or export_in(name, cfg, weights):
+        return None
+    with suppress(DarknetError):  # opening the model reports what matters
+        files, theirs = zoo.resolve(name, cfg, weights), read_names(data.names)
+        if renumbers(class_names(files.names, Config.read(files.cfg), len(theirs)), theirs):
+            return None
+    return data.names
 
 
 def _opened(
@@ -98,7 +117,7 @@ def _opened(
     """The model, with the data set's names if it has only numbers."""
     if not isinstance(given, Detector | Classifier):
         options["dialect"] = in_command(options.get("dialect", "auto"), "map")
-        model = open_model(given, weights, names, data.names, **options)
+        model = open_model(given, weights, names, _likely(data, given, weights, options), **options)
         given = Detector(model) if model.spec.is_detector else Classifier(model)
     elif weights or names or options:
         kind = type(given).__name__

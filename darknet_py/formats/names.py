@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from darknet_py.common.errors import DarknetError, some, warn
@@ -117,6 +118,30 @@ def are_numbers(names: Sequence[str]) -> bool:
 def same_names(a: Sequence[str], b: Sequence[str]) -> bool:
     """Whether they are one set of classes, in any order."""
     return sorted(map(plain_name, a)) == sorted(map(plain_name, b))
+
+
+def renumbers(a: Sequence[str], b: Sequence[str]) -> bool:
+    """Whether a class that both name has another number in each."""
+    ours, theirs = list(map(plain_name, a)), list(map(plain_name, b))
+    shared = set(ours) & set(theirs)
+    return any(x != y and x in shared for x, y in zip(ours, theirs, strict=True))
+
+
+def names_text(names: Sequence[str]) -> bytes:
+    """A .names file. It has no quoting, so a name that would be read as another is refused."""
+    lines = [
+        " ".join(name.splitlines()).strip().encode(errors="backslashreplace") for name in names
+    ]
+
+    def survives(part: list[bytes]) -> bool:
+        with suppress(DarknetError):
+            return read_names(b"\n".join(part)) == [line.decode() for line in part]
+        return False
+
+    if not survives(lines):
+        odd = next(name for name, line in zip(names, lines, strict=True) if not survives([line]))
+        raise DarknetError(f"a .names file cannot hold a class named {odd!r}; rename it in the set")
+    return b"".join(line + b"\n" for line in lines)
 
 
 def category_ids(names: Sequence[str], categories: Categories, label: StrPath) -> list[int]:

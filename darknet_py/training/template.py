@@ -3,7 +3,7 @@
 import math
 
 from darknet_py.common.boxes import Size
-from darknet_py.common.errors import DarknetError
+from darknet_py.common.errors import DarknetError, warn
 from darknet_py.formats.cfg import Config
 from darknet_py.network.darknet import Darknet, build_network
 from darknet_py.network.fitting import class_count, with_classes
@@ -55,6 +55,11 @@ def with_batch(config: Config, batch: int) -> Config:
     stated = config.net.integer("batch", 1, 1)
     share = max(stated // config.net.integer("subdivisions", 1, 1) if stated > 1 else 4, 1)
     sizes = [n for n in range(1, min(share, batch) + 1) if batch % n == 0]
+    if sizes[-1] == 1 < min(share, batch):
+        warn(
+            f"a batch of {batch} does not divide into passes of 2 to {share} pictures, so each has "
+            "one picture, which is slow and weakens batch norm; give an even `batch`"
+        )
     return config.edited({(-1, "batch"): batch, (-1, "subdivisions"): batch // sizes[-1]})
 
 

@@ -38,6 +38,8 @@ def train(
     After `stop`, the run is saved and returned unfinished, and the same call continues it."""
     if resume and restart:
         raise UsageError("give `resume=True` or `restart=True`, not both")
+    if valid and map_every == 0:
+        raise UsageError("`map_every=0` scores nothing; leave out `valid`")
     if model is None:
         cfg, weights = zoo.with_cfg(cfg, weights)
     if model is None and cfg is None:

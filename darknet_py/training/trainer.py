@@ -20,6 +20,7 @@ from darknet_py.common.progress import announce, should_stop, watched
 from darknet_py.engines.options import Options
 from darknet_py.evaluation.dataset import Data, DataSet
 from darknet_py.formats.cfg import Config
+from darknet_py.formats.names import names_text
 from darknet_py.formats.source import Source
 from darknet_py.inference.model import Model
 from darknet_py.media.images import write_image
@@ -80,12 +81,10 @@ class Trainer:
         self.run_files = RunFiles(Path(plan.out or data.folder("backup")), Path(plan.cfg).stem)
         self.history = self._new_history(config, self.written)
         self._choose_splits(data)
-        names = "".join(f"{' '.join(name.splitlines())}\n" for name in self.names)
-        texts = {
-            ".cfg": with_size(config, net.size).to_bytes(),
-            ".names": names.encode(errors="backslashreplace"),
-        }
-        self.texts, self._texts_written = {} if plan.as_darknet else texts, False
+        self.texts, self._texts_written = dict[str, bytes](), False
+        if not plan.as_darknet:
+            self.texts[".cfg"] = with_size(config, net.size).to_bytes()
+            self.texts[".names"] = names_text(self.names)
 
     def _choose_splits(self, data: Data) -> None:
         plan, self.dataset = self.plan, self.written.clipped()

@@ -177,6 +177,8 @@ def with_cfg(cfg: Any, weights: Any) -> tuple[Any, Any]:
         for stem in (path.stem, CHECKPOINT.sub("", path.stem)):
             if os.path.isfile(beside := path.with_name(f"{stem}.cfg")):
                 return beside, lone
+        if lone is cfg and os.path.isfile(path):
+            raise UsageError(f"{path}: has no {beside.name} beside it; give its cfg before it")
     return cfg, weights
 
 

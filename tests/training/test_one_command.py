@@ -186,3 +186,41 @@ def test_a_gaussian_head_gets_the_bounds_that_it_lacks(dpy):
     dpy("train", "set", "base.cfg", *SHORT, "--map-every", 0)
     head = Config.read("backup/base.cfg").layers[2]
     assert (head.text("uc_normalizer"), head.text("max_delta")) == ("0.07", "2")
+
+
+def test_a_data_files_names_do_not_renumber_a_runs_classes(dpy):
+    darknet_py.train("set", "base.cfg", iterations=1, batch=2, map_every=0)
+    Path("obj.names").write_text("мышь\ncat\n", "utf-8")
+    Path("obj.data").write_text("classes=2\nvalid=set\nnames=obj.names\n")
+    report = darknet_py.evaluate("obj.data", "backup/base_final.weights", engine="torch")
+    assert [(row.name, row.truths) for row in report.classes] == [("cat", 15), ("мышь", 20)]
+
+
+def test_a_score_says_when_its_pictures_may_have_been_learned(dpy):
+    lively(BASE).save("base_best.weights")
+    line = "base_best.weights", "--engine", "torch", "--report", "r.html"
+    assert "--split held-out" in dpy("eval", "set", *line).err
+    assert "set (all)" in Path("r.html").read_text("utf-8")
+    assert "holds none out" not in dpy("eval", "set", *line, "--split", "held-out").err
+    Path("my.data").write_text("train=set\nvalid=set\n")
+    assert "holds none out" in dpy("eval", "my.data", *line, "--split", "held-out").err
+    assert "held-out" not in dpy("eval", Path("set").rename("val"), *line).err
+
+
+def test_a_batch_that_leaves_one_picture_to_a_pass_is_warned_of(dpy):
+    line = "train", "set", "base.cfg", "--iterations", 1, "--map-every", 0, "--batch"
+    assert "one picture" in dpy(*line, 5).err
+    assert "one picture" not in dpy(*line, 3).err
+
+
+@pytest.mark.parametrize("name", ["", "names: x", "names=3"])
+def test_names_that_would_not_be_read_back_are_refused_before_the_run(dpy, name):
+    Path("data.yaml").write_text(f"train: set\nnames: [cat, '{name}']")
+    dpy.refuses("train", "data.yaml", "base.cfg", *SHORT, says=f"class named {name!r}")
+
+
+def test_arguments_that_cannot_be_honoured_are_refused(dpy):
+    line = "train", "set", "base.cfg", *SHORT, "--valid", "set", "--map-every", 0
+    dpy.refuses(*line, says="leave out", status=2)
+    Path("base.weights").rename("moved_best.weights")
+    dpy.refuses("eval", "set", "moved_best.weights", says="no moved.cfg beside it", status=2)
