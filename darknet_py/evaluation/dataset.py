@@ -283,7 +283,7 @@ class DataSet:
         return replace(self, labels=list(map(change, self.labels)), difficult=hard)
 
     def held_out(self) -> "tuple[DataSet, DataSet] | None":
-        """Four fifths to train on, and a fifth to score. A hash of each path decides, so that the
+        """Four fifths to train on, and a fifth to score. A hash of each name decides, so that the
         parts are the same on any machine, and change little when pictures are added."""
         paths = list(map(os.path.abspath, self.images))
         classes = {
@@ -294,9 +294,11 @@ class DataSet:
             return None
         common = common_folder(list({os.path.dirname(path): path for path in paths}.values()))
 
-        def lot(path: str) -> bytes:
+        def lot(path: str) -> list[bytes]:
+            # The folders only break ties, since adding one can change what the paths share.
             relative = path[len(common) :].replace(os.sep, "/").lstrip("/")
-            return hashlib.sha256(os.fsencode(relative)).digest()
+            keys = os.path.basename(path), relative
+            return [hashlib.sha256(os.fsencode(key)).digest() for key in keys]
 
         left, held = Counter(n for numbers in classes.values() for n in numbers), set[str]()
         for path in sorted(classes, key=lot):

@@ -279,11 +279,20 @@ def test_held_out_pictures_depend_only_on_their_names():
         return found and [sorted(map(int, stems(part.images))) for part in found]
 
     train, valid = parts("here", range(20))
-    assert sorted(train + valid) == list(range(20)) and valid == [2, 5, 6, 13]
+    assert sorted(train + valid) == list(range(20)) and valid == [0, 6, 8, 18]
     assert parts("/else/where", range(19, -1, -1)) == [train, valid]
     moved = parts("here", range(20), rare=valid)[1]
     assert len(moved) == 4 and not set(moved) & set(valid)
     assert parts("here", range(9)) is None
+
+
+def test_a_second_folder_does_not_move_learned_pictures_into_the_held_out_part():
+    def held(images):
+        labels = [np.float32([[0, 0.5, 0.5, 1, 1]])] * len(images)
+        return {path for path in DataSet(images, labels).held_out()[1].images if "may" in path}
+
+    may, june = ([f"set/{month}/{n}.png" for n in range(100)] for month in ("may", "june"))
+    assert held(may + june) == held(may)
 
 
 @pytest.mark.parametrize("label", [BOX, None])
