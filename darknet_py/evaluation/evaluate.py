@@ -56,11 +56,11 @@ def evaluate(
         raise UsageError(f"`split` must be one of {', '.join(SPLITS)}, not {split!r}")
     if drawn := (coco or coco_results) and _given(plot=plot, report=report):
         raise UsageError(f"`{min(drawn)}` shows Darknet's mAP; leave out `coco` and `coco_results`")
+    charts.check_path(plot)
     data = data if isinstance(data, Data) else Data(data)
     rules = Definition(**(asked := _given(iou=iou, points=points, threshold=threshold, nms=nms)))
     asked |= _given(tile=tile or None, plot=plot, coco=coco, coco_results=coco_results)
     kinds.COCO_RESULTS.check(coco_results, coco, *data.files())
-    charts.check_path(plot)
     page.check_path(report, *data.files())
     with watched(progress, stop), ExitStack() as stack:
         out = stack.enter_context(replacing(report)) if report else None  # fail before the work
