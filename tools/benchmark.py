@@ -7,20 +7,23 @@ since speed does not depend on their values. OpenCV 4 is installed into .peers/ 
 """
 
 import argparse
+import http.client
 import math
 import os
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
+from urllib3 import encode_multipart_formdata
 
 from darknet_py import Darknet, DarknetError, Detector, export, zoo
 from darknet_py.cli.console import say
@@ -32,11 +35,16 @@ from darknet_py.engines.options import checked_size
 from darknet_py.formats.cfg import Config
 from darknet_py.inference.timing import median_seconds
 from darknet_py.media.images import read_image, write_image
+from darknet_py.media.opencv import cv2
 from darknet_py.network.seeded import make_lively
 from darknet_py.parity.libdarknet import Library, plain_cfg
 
 TOOLS = Path(__file__).resolve().parent
 BASELINE = "OpenCV 4"
+RIVALS = ("OpenVINO fp32", "ONNX Runtime")  # a converted model, run as it is
+ROUTE, HOST = "/v1/vision/detection", "127.0.0.1"
+Form = tuple[bytes, str]
+Times = dict[str, float]
 Timer = Callable[[float], float]  # seconds to spend, to a median time
 
 
@@ -118,50 +126,122 @@ def start_peer(command: Sequence[str], stack: ExitStack) -> Timer | None:
     return timer if answers.readline() else None
 
 
+@contextmanager
+def started(command: Callable[[int], list[str]]) -> Iterator[tuple[int, int]]:
+    """A server's port and process number."""
+    with socket.create_server((HOST, 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen(command(port), stderr=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with suppress(ConnectionError), socket.create_connection((HOST, port)):
+                    break
+                time.sleep(0.1)
+            yield port, process.pid
+        finally:
+            process.kill()
+
+
+def ask(port: int, form: Form, seconds: float) -> tuple[list[float], bytes]:
+    """The time of each of one client's requests, and the last answer."""
+    times, answer = list[float](), b""
+    with closing(http.client.HTTPConnection(HOST, port)) as client:
+        while sum(times) < seconds:
+            start = time.perf_counter()
+            client.request("POST", ROUTE, form[0], {"Content-Type": form[1]})
+            response = client.getresponse()
+            answer = response.read()
+            assert response.status == 200, answer
+            times.append(time.perf_counter() - start)
+    return times, answer
+
+
 def contestants(
-    subject: Subject, args: argparse.Namespace, stack: ExitStack
+    subject: Subject, path: str, args: argparse.Namespace, stack: ExitStack
 ) -> Iterator[tuple[str, Timer | None]]:
-    image = read_image(args.image)
-    yield BASELINE, start_peer(subject.peer(opencv_4(), "opencv", args.image), stack)
+    image, exported = read_image(path), subject.cfg.with_suffix(".onnx")
+
+    def peer(kind: str, *more: object) -> Timer | None:
+        return start_peer(subject.peer(sys.executable, kind, path, *more), stack)
+
+    yield BASELINE, start_peer(subject.peer(opencv_4(), "opencv", path), stack)
+    if not (args.quick or exported.exists()):
+        export(subject.cfg, exported, weights=subject.weights, batch=1)
+    if not args.quick:
+        yield "ONNX Runtime", peer("onnx_runtime", exported)
     for precision in args.precisions.split(","):
         with suppress(DarknetError):  # the CPU lacks it
-            samples = args.image if precision == "int8" else None
+            samples = path if precision == "int8" else None
             detector = Detector(
                 subject.cfg, subject.weights, device="cpu", precision=precision, calibrate=samples
             )
+            if not args.quick:
+                yield f"OpenVINO {precision}", peer("openvino", exported, precision)
             yield f"dpy {precision}", partial(median_seconds, partial(detector, image))
-    yield "dpy drop-in", start_peer(subject.peer(sys.executable, "drop-in", args.image), stack)
-    if args.quick:
-        return
-    exported = subject.cfg.with_suffix(".onnx")
-    export(subject.cfg, exported, weights=subject.weights)
-    yield (
-        "ONNX Runtime",
-        start_peer(subject.peer(sys.executable, "onnxruntime", args.image, exported), stack),
-    )
-    for path in [None, *args.darknet]:
+    if args.interfaces:
+        opened = Detector(exported, device="cpu")
+        yield "dpy, an export", partial(median_seconds, partial(opened, image))
+        yield "dpy, dnn", peer("drop-in")
+        yield "dpy, darknet", peer("stand_in", opened.spec.classes)
+        yield from from_a_file(subject, path, stack)
+    for library_path in args.darknet:
         with suppress(DarknetError):  # it is not installed, or would misread this cfg
-            library = Library.find(path)
+            library = Library.find(library_path)
             library.check_reads(Config.read(subject.cfg))
-            command = subject.peer(sys.executable, "darknet", args.image, library.path)
-            yield (
-                f"Darknet ({library.dialect.fork if path else 'Debian'})",
-                start_peer(command, stack),
-            )
+            yield f"Darknet ({library.dialect.fork})", peer("darknet", library.path)
 
 
-def latencies(subject: Subject, args: argparse.Namespace) -> dict[str, tuple[float, float]]:
-    """Each contestant's time and its speed-up. Rounds are interleaved, because machines drift."""
+def from_a_file(subject: Subject, path: str, stack: ExitStack) -> Iterator[tuple[str, Timer]]:
+    """The interfaces that must also decode the picture, and what that alone takes."""
+    yield "(decoding the file)", partial(median_seconds, partial(read_image, path))
+    pipe, command = subprocess.PIPE, subject.dpy("-", "--json", "-")
+    job = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+    stack.enter_context(job)
+
+    def answer() -> None:
+        assert job.stdin and job.stdout
+        job.stdin.write(os.fsencode(path) + b"\n")
+        while not job.stdout.read(1 << 16).endswith(b"\n") and job.poll() is None:
+            pass
+
+    answer()
+    yield "dpy, the command", partial(median_seconds, answer)
+    port, _ = stack.enter_context(started(lambda p: subject.dpy("--port", p, command="serve")))
+    form = encode_multipart_formdata({"image": ("image", Path(path).read_bytes())})
+    yield "dpy, the server", lambda seconds: statistics.median(ask(port, form, seconds)[0])
+
+
+def latencies(subject: Subject, path: str, args: argparse.Namespace) -> Times:
+    """Each contestant's time. Rounds are interleaved, because machines drift."""
     with ExitStack() as stack:
-        timers = {name: timer for name, timer in contestants(subject, args, stack) if timer}
+        timers = {name: timer for name, timer in contestants(subject, path, args, stack) if timer}
         rounds: dict[str, list[float]] = {name: [] for name in timers}
         for name in list(timers) * args.rounds:
             time.sleep(0.2)  # for the last one's threads to stop spinning
             rounds[name].append(timers[name](0.7))
-    times = {name: statistics.median(values) for name, values in rounds.items()}
-    return {
-        name: (seconds, times.get(BASELINE, math.nan) / seconds) for name, seconds in times.items()
-    }
+    return {name: statistics.median(values) for name, values in rounds.items()}
+
+
+def speeds(times: Times, name: str) -> list[float]:
+    """Against OpenCV 4, and against the faster rival in the same precision."""
+    rivals = [f"OpenVINO {name[-4:]}"] if name.endswith(("bf16", "int8")) else RIVALS
+    rival = min((times[each] for each in rivals if each in times), default=math.nan)
+    return [other / times[name] for other in (times.get(BASELINE, math.nan), rival)]
+
+
+def report(results: dict[str, Times]) -> str:
+    def ratios(values: Sequence[float]) -> str:
+        return ", ".join(f"{value:.2f}x" for value in values if not math.isnan(value))
+
+    rows = []
+    for name in dict.fromkeys(name for times in results.values() for name in times):
+        cells = [
+            f"{1000 * times[name]:.1f} ({ratios(speeds(times, name))})" if name in times else "-"
+            for times in results.values()
+        ]
+        each = zip(*(speeds(t, name) for t in results.values() if name in t), strict=True)
+        rows.append([name, *cells, ratios(list(map(statistics.geometric_mean, each)))])
+    return "\n".join(table(["ms (OpenCV 4, rival)", *results, "geometric mean"], rows))
 
 
 def whole_process(command: Sequence[str]) -> tuple[float, float]:
@@ -195,16 +275,7 @@ def bare_rate(subject: Subject, many: bool) -> float:
 def jobs(subject: Subject, args: argparse.Namespace) -> Iterator[str]:
     folder = subject.cfg.parent
     if args.startup:
-        commands = (
-            subject.dpy(args.image, "--save", folder),
-            subject.peer(opencv_4(), "script", args.image, folder / "o.jpg"),
-        )
-        runs = [[whole_process(command) for command in commands] for _ in range(args.rounds + 1)]
-        for at, name in enumerate(("dpy detect", "OpenCV 4 script")):
-            seconds, megabytes = map(
-                statistics.median, zip(*(run[at] for run in runs[1:]), strict=True)
-            )
-            yield f"one picture, whole process, {name}: {seconds:.2f} s, {megabytes:.0f} MB"
+        yield from whole_jobs(subject, args.image, args.rounds)
     if args.folder:
         write_image(folder / "many/0.jpg", read_image(args.image))
         for number in range(1, args.folder):
@@ -218,6 +289,25 @@ def jobs(subject: Subject, args: argparse.Namespace) -> Iterator[str]:
         )
     if args.video:
         yield from video_jobs(subject, args.video, args.rounds)
+
+
+def whole_jobs(subject: Subject, image: str, rounds: int) -> Iterator[str]:
+    folder = subject.cfg.parent
+    detect = subject.dpy(image, "--save", folder)
+    commands = {
+        "dpy detect, the first time": detect,
+        "dpy detect": detect,
+        "OpenCV 4 script": subject.peer(opencv_4(), "script", image, folder / "o.jpg"),
+        "dpy detect --engine torch": [*detect, "--engine", "torch"],
+        "dpy export": subject.dpy("-o", folder / "o.onnx", command="export")[:-2],
+    }
+    runs = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as home:
+            runs.append([whole_process(["env", f"DPY_HOME={home}", *c]) for c in commands.values()])
+    for name, outcomes in zip(commands, zip(*runs, strict=True), strict=True):
+        seconds, megabytes = map(statistics.median, zip(*outcomes, strict=True))
+        yield f"whole process, {name}: {seconds:.2f} s, {megabytes:.0f} MB"
 
 
 def video_jobs(subject: Subject, video: str, rounds: int) -> Iterator[str]:
@@ -242,15 +332,15 @@ def video_jobs(subject: Subject, video: str, rounds: int) -> Iterator[str]:
         )
 
 
-def draw(path: str, results: dict[str, dict[str, tuple[float, float]]]) -> None:
-    names = [BASELINE, "ONNX Runtime", "dpy fp32", "dpy bf16", "dpy int8"]
-    colours = ["0.7", "0.45", "#1f77b4", "#6baed6", "#b3d7ee"]
+def draw(path: str, results: dict[str, Times]) -> None:
+    names = [BASELINE, "ONNX Runtime", "OpenVINO fp32", "dpy fp32", "dpy int8"]
+    colours = ["0.75", "0.55", "0.35", "#1f77b4", "#6baed6"]
     with charts.chart(path, "From a decoded frame to boxes", "", "speed, OpenCV 4 = 1") as axes:
         for at, (name, colour) in enumerate(zip(names, colours, strict=True)):
-            speeds = [row.get(name, (0, 0))[1] for row in results.values()]
+            heights = [speeds(row, name)[0] if name in row else 0 for row in results.values()]
             places = [model + (at - 2) * 0.17 for model in range(len(results))]
             axes.bar_label(
-                axes.bar(places, speeds, 0.16, label=name, color=colour), fmt="%.1f", size=8
+                axes.bar(places, heights, 0.16, label=name, color=colour), fmt="%.1f", size=8
             )
         axes.set_xticks(range(len(results)), list(results))
         axes.margins(y=0.18)
@@ -262,12 +352,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("models", nargs="+", metavar="MODEL")
-    parser.add_argument("--image", default=bundled("qr.jpg"))
+    parser.add_argument("--image", default=str(bundled("qr.jpg")))
     parser.add_argument("--precisions", default="fp32,bf16,int8")
     parser.add_argument(
         "--darknet", action="append", default=[], metavar="LIB", help="also time this"
     )
-    parser.add_argument("--quick", action="store_true", help="OpenCV 4 is the only peer")
+    parser.add_argument("--large", type=checked_size, metavar="WxH", help="also the image this big")
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument("--quick", action="store_true", help="OpenCV 4 is the only peer")
+    scope.add_argument("--interfaces", action="store_true", help="also time every other way in")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--startup", action="store_true", help="also time whole processes")
     parser.add_argument("--folder", type=int, metavar="N", help="also time a folder of N JPEGs")
@@ -279,16 +372,14 @@ def main() -> None:
     for text in args.models:
         with tempfile.TemporaryDirectory() as folder:
             subject = Subject.prepare(text, Path(folder))
-            results[subject.name] = latencies(subject, args)
+            results[subject.name] = latencies(subject, args.image, args)
+            if args.large:
+                large = os.path.join(folder, "large.jpg")
+                write_image(large, cv2.resize(read_image(args.image), args.large))
+                results[f"{subject.name}, large"] = latencies(subject, large, args)
             for line in jobs(subject, args):
                 say(f"{subject.name}: {line}")
-    rows = []
-    for name in dict.fromkeys(name for row in results.values() for name in row):
-        timed = [row.get(name) for row in results.values()]
-        cells = [f"{1000 * cell[0]:.1f} ({cell[1]:.2f}x)" if cell else "-" for cell in timed]
-        mean = statistics.geometric_mean(cell[1] for cell in timed if cell)
-        rows.append([name, *cells, f"{mean:.2f}x"])
-    say("\n".join(table(["ms an image", *results, "geometric mean"], rows)))
+    say(report(results))
     if args.chart:
         draw(args.chart, results)
 

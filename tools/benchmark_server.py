@@ -7,19 +7,16 @@ The clients run on the same cores as the servers.
 
 import argparse
 import asyncio
-import http.client
 import json
 import os
 import random
-import socket
 import statistics
-import subprocess
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from urllib3 import encode_multipart_formdata
@@ -27,40 +24,7 @@ from urllib3 import encode_multipart_formdata
 from darknet_py import Detector
 from darknet_py.common.files import bundled
 from darknet_py.inference.timing import median_seconds
-from tools.benchmark import Subject, lines_a_second, opencv_4
-
-ROUTE, HOST = "/v1/vision/detection", "127.0.0.1"
-Form = tuple[bytes, str]
-
-
-@contextmanager
-def started(command: Callable[[int], list[str]]) -> Iterator[tuple[int, int]]:
-    """A server's port and process number."""
-    with socket.create_server((HOST, 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen(command(port), stderr=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                with suppress(ConnectionError), socket.create_connection((HOST, port)):
-                    break
-                time.sleep(0.1)
-            yield port, process.pid
-        finally:
-            process.kill()
-
-
-def ask(port: int, form: Form, seconds: float) -> tuple[list[float], bytes]:
-    """The time of each of one client's requests, and the last answer."""
-    times, answer = list[float](), b""
-    with closing(http.client.HTTPConnection(HOST, port)) as client:
-        while sum(times) < seconds:
-            start = time.perf_counter()
-            client.request("POST", ROUTE, form[0], {"Content-Type": form[1]})
-            response = client.getresponse()
-            answer = response.read()
-            assert response.status == 200, answer
-            times.append(time.perf_counter() - start)
-    return times, answer
+from tools.benchmark import HOST, ROUTE, Form, Subject, ask, lines_a_second, opencv_4, started
 
 
 def rate(port: int, form: Form, clients: int = 8) -> float:

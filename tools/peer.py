@@ -43,9 +43,30 @@ def onnx_runtime(image: np.ndarray) -> Callable[[], Any]:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(rest[0], providers=["CPUExecutionProvider"])
+    return by_hand(lambda x: session.run(None, {"images": x}), image)
+
+
+def openvino(image: np.ndarray) -> Callable[[], Any]:
+    """Its defaults, but for the precision that follows FILE."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    core, precision = openvino.Core(), rest[1]
+    model = core.read_model(rest[0])
+    if precision == "int8":
+        import nncf
+
+        model = nncf.quantize(model, nncf.Dataset([blob(image)]), subset_size=1)
+    hint = {"INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32"}
+    request = core.compile_model(model, "CPU", hint).create_infer_request()
+    return by_hand(lambda x: request.infer(x, True, True).to_tuple(), image)
+
+
+def by_hand(run: Callable[[np.ndarray], Any], image: np.ndarray) -> Callable[[], Any]:
+    """The tight script that an engineer would write around a converted model."""
 
     def detect() -> Any:
-        boxes, scores = (output[0] for output in session.run(None, {"images": blob(image)}))
+        boxes, scores = (output[0] for output in run(blob(image)))
         rows, classes = np.divmod(np.flatnonzero(scores > THRESHOLD), scores.shape[1])
         rects = np.hstack([boxes[rows, :2] - boxes[rows, 2:] / 2, boxes[rows, 2:]]).tolist()
         return cv2.dnn.NMSBoxesBatched(
@@ -62,6 +83,20 @@ def darknet(image: np.ndarray) -> Callable[[], Any]:
     return lambda: net.predict(x, 1)
 
 
+def stand_in(image: np.ndarray) -> Callable[[], Any]:
+    """What scripts written for darknet.py do with a frame."""
+    darknet: Any = import_module("darknet_py.darknet")
+    net, names = darknet.load_net_custom(cfg.encode(), weights.encode(), 0, 1), list(range(9999))
+    target = darknet.make_image(width, height, 3)
+
+    def detect() -> Any:
+        small = cv2.resize(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), (width, height))
+        darknet.copy_image_from_bytes(target, small.tobytes())
+        return darknet.detect_image(net, names[: int(rest[0])], target, THRESHOLD)
+
+    return detect
+
+
 def serve(image: np.ndarray) -> None:
     answers = os.fdopen(os.dup(1), "w", 1)
     os.dup2(2, 1)  # Darknet prints
@@ -71,7 +106,7 @@ def serve(image: np.ndarray) -> None:
         def work() -> Any:
             return model.detect(image, THRESHOLD, NMS)
     else:
-        work = {"onnxruntime": onnx_runtime, "darknet": darknet}[kind](image)
+        work = {f.__name__: f for f in (onnx_runtime, openvino, darknet, stand_in)}[kind](image)
     work()
     print(0, file=answers)
     for line in sys.stdin:

@@ -38,11 +38,14 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         "--restart", action="store_true", help="start anew, even if this job was interrupted"
     )
     shared.add(parser, "model cfg weights seed dialect size device threads")
+    parser.add_argument(
+        "--precision", choices=("fp32", "bf16"), default="fp32", help="default: fp32"
+    )
 
 
 def run(args: shared.Args) -> int:
     shared.take_named(args)
     shared.options(args)  # a wrong one is wrong usage
     names = "cfg weights model valid out iterations batch map_every resume restart seed"
-    given = shared.keywords(args, f"{names} dialect size device threads")
+    given = shared.keywords(args, f"{names} dialect size device precision threads")
     return run_training(lambda: darknet_py.train(args.data, **given))

@@ -34,7 +34,7 @@ def suppress(
                 for rows in (np.flatnonzero(lower), np.flatnonzero(~lower))
             ]
         )
-        return kept[np.argsort(-scores[kept], kind="stable")]
+        return np.asarray(kept[np.argsort(-scores[kept], kind="stable")])
     order = np.lexsort((class_id, -scores))
     corners = np.ascontiguousarray(xyxy.T).take(order, 1)
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -43,18 +43,18 @@ def suppress(
 
 
 class _Runs(NamedTuple):
-    """Box `owner[i]` may overlap `others[start[i]:][:count[i]]`."""
+    """Box `owner[i]` may overlap `others[start[i]:][:length[i]]`."""
 
     owner: np.ndarray
     start: np.ndarray
-    count: np.ndarray
+    length: np.ndarray
     others: np.ndarray
 
     def pairs(self) -> Iterator[Pairs]:
-        ends = self.count.cumsum()
+        ends = self.length.cumsum()
         cuts = np.searchsorted(ends, np.arange(CHUNK, ends[-1], CHUNK))
         for first, last in pairwise(np.unique([0, *cuts, len(ends)]).tolist()):
-            count = self.count[first:last]
+            count = self.length[first:last]
             places = (self.start[first:last] - count.cumsum() + count).repeat(count)
             yield self.owner[first:last].repeat(count), self.others[places + np.arange(len(places))]
 
@@ -73,7 +73,7 @@ class _Field:
             classes = self.class_id[rows]
             first, second = np.nonzero(classes[:, None] == classes)
             return self._settle(rows, [(rows[first], rows[second])])
-        if (near := self._near(rows, rows)).count.sum() <= CROWDED * len(rows):
+        if (near := self._near(rows, rows)).length.sum() <= CROWDED * len(rows):
             return self._settle(rows, near.pairs())
         best, rest = self.survivors(rows[: len(rows) // 4]), rows[len(rows) // 4 :]
         struck = [self._hits(*pair)[1] for pair in self._near(best, rest).pairs()]

@@ -31,7 +31,7 @@ GPU_BATCH = 32
 _cuda_settings = threading.RLock()
 
 
-def _check_precision(device: torch.device, precision: str) -> None:
+def check_precision(device: torch.device, precision: str) -> None:
     if precision == "fp32" or device.type == "mps":
         return
     if device.type == "cuda":
@@ -107,7 +107,7 @@ class TorchEngine(Engine):
         super().__init__(describe(net), options.precision)
         place = open_device(device)
         self.device = str(place)
-        _check_precision(place, options.precision)
+        check_precision(place, options.precision)
         on_cpu = place.type == "cpu"
         self.batch = options.batch or (1 if on_cpu else GPU_BATCH)
         if self.spec.stateful and not taps:

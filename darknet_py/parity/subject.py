@@ -51,6 +51,8 @@ def _files(net: Darknet | FileLike | None, given: SubjectOptions) -> tuple[Confi
             raise UsageError("a loaded network has its own weights; give no `weights` or `model`")
         config = Config.parse(net.config.source, net.config.lines)
         return config, net.to_bytes(), size or net.size, net.dialect
+    if not given.get("model"):
+        net, weights = zoo.with_cfg(net, weights)
     model, cfg = zoo.sort_out(given.get("model"), net)
     if model is None and cfg is None:
         raise UsageError("name the model, as `cfg` or `model`")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,8 +32,15 @@ class LossInputs(nn.Module):
 
 class Stepper:
     def __init__(
-        self, net: Darknet, schedule: Schedule, group: Group, losses: Sequence[Loss]
+        self,
+        net: Darknet,
+        schedule: Schedule,
+        group: Group,
+        losses: Sequence[Loss],
+        bf16: bool = False,
     ) -> None:
+        """With `bf16` the layers compute in it; weights, losses and the update stay float32."""
+        self._mixed = partial(torch.autocast, group.device.type, torch.bfloat16, bf16)
         self.net, self.schedule, self.group, self.losses = net, schedule, group, losses
         net.place(group.device)
         for module in net.modules():
@@ -124,7 +132,8 @@ class Stepper:
             module: Any = self._module
             waits = number < len(passes) and isinstance(module, DistributedDataParallel)
             with module.no_sync() if waits else nullcontext():
-                outputs = module(x)
+                with self._mixed():
+                    outputs = [y.float() for y in module(x)]
                 live = []
                 for f, y in zip(self.losses, outputs, strict=True):
                     with torch.no_grad():

@@ -30,6 +30,7 @@ def train(
     dialect: str = "auto",
     size: SizeLike = None,
     device: str = "auto",
+    precision: str = "fp32",
     threads: int | None = None,
     progress: Listener = None,
     stop: Stop = None,
@@ -56,7 +57,9 @@ def train(
     for key, count, least in counts:
         if count is not None and not (isinstance(count, Integral) and count >= least):
             raise UsageError(f"`{key}` must be a whole number from {least} up, not {count!r}")
-    options = Options(dialect, size=size, device=device, threads=threads)
+    if precision not in ("fp32", "bf16"):
+        raise UsageError(f"training takes `precision=fp32` or `precision=bf16`, not {precision!r}")
+    options = Options(dialect, size=size, device=device, precision=precision, threads=threads)
     with watched(progress, stop):
         name = zoo.sort_out(model, None if model else cfg)[0]
         stock_names = None

@@ -25,7 +25,7 @@ from darknet_py.formats.source import Source
 from darknet_py.inference.model import Model
 from darknet_py.media.images import write_image
 from darknet_py.network.darknet import load_network
-from darknet_py.network.torch_engine import TorchEngine
+from darknet_py.network.torch_engine import TorchEngine, check_precision
 from darknet_py.training import survey
 from darknet_py.training.batches import Batches, check_images
 from darknet_py.training.group import Group, joined
@@ -56,6 +56,7 @@ class Trainer:
     def __init__(self, plan: Plan, group: Group) -> None:
         """Read and check the job, in this process alone."""
         self.plan, self.group, options = plan, group, plan.options
+        check_precision(group.device, options.precision)
         limit_threads(options.threads)
         self.workers = min(options.threads or usable_cores(), 12)
         data = Data(plan.data, plan.reader)
@@ -108,7 +109,15 @@ class Trainer:
         """Take a run folder, together with the other processes."""
         group, share = self.group, self.schedule.batch // self.group.size
         largest = group.by_leader(self._check_pictures)
-        stepper = group.by_all(lambda: Stepper(self.net, self.schedule, group, self.task.losses))
+        stepper = group.by_all(
+            lambda: Stepper(
+                self.net,
+                self.schedule,
+                group,
+                self.task.losses,
+                self.plan.options.precision == "bf16",
+            )
+        )
         self.stepper = stack.enter_context(closing(stepper))
         state = group.by_leader(lambda: self._claim(stack))
         group.by_all(lambda: self._restore(state))

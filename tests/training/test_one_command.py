@@ -224,3 +224,15 @@ def test_arguments_that_cannot_be_honoured_are_refused(dpy):
     dpy.refuses(*line, says="leave out", status=2)
     Path("base.weights").rename("moved_best.weights")
     dpy.refuses("eval", "set", "moved_best.weights", says="no moved.cfg beside it", status=2)
+
+
+def test_bf16_learns_nearly_what_float32_does(monkeypatch):
+    monkeypatch.setattr(trainer, "check_precision", lambda *_: None)  # torch can emulate it
+
+    def learned(precision):
+        run = darknet_py.train(
+            "set", "base.cfg", iterations=6, batch=4, map_every=0, precision=precision
+        )
+        return np.fromfile(run.final, np.float32, offset=20)
+
+    assert 0 < np.abs(learned("bf16") - learned("fp32")).max() < 0.01
