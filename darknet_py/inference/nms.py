@@ -39,7 +39,7 @@ def suppress(
     corners = np.ascontiguousarray(xyxy.T).take(order, 1)
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         field = _Field(corners, class_id[order] - class_id.min(), threshold, beta)
-        return order[field.survivors(np.arange(len(order)))]
+        return np.asarray(order[field.survivors(np.arange(len(order)))])
 
 
 class _Runs(NamedTuple):
