@@ -19,6 +19,11 @@ from darknet_py.network.darknet import load_network
 from darknet_py.network.devices import plain_torch
 from darknet_py.network.graph import Form, Graph
 
+# isort: split
+# Only after `runtime`, which imports OpenVINO without its telemetry.
+from openvino._offline_transformations import apply_moc_transformations
+from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+
 
 @dataclass
 class OpenVino:
@@ -53,5 +58,18 @@ def compile_network(
 
 
 def to_openvino(form: Form, example: np.ndarray) -> ov.Model:
-    traced = torch.jit.trace(form, torch.from_numpy(example), check_trace=False)
-    return ov.convert_model(traced, input=[(list(example.shape), ov.Type.f32)])
+    """The steps of `ov.convert_model` that apply here, without its costly imports."""
+    traced = form.traced(example)
+    graph = traced.graph
+    # Each node costs a dozen calls into Python, and most are the same few numbers and lists.
+    torch._C._jit_pass_constant_propagation_immutable_types(graph)
+    torch._C._jit_pass_constant_pooling(graph)
+    frontend = ov.frontend.FrontEndManager().load_by_framework("pytorch")
+    decoder = TorchScriptPythonDecoder(traced, graph, alias_db=graph.alias_db())
+    source = frontend.load(decoder)  # which does not keep it alive
+    (images,) = source.get_inputs()
+    source.set_partial_shape(images, ov.PartialShape(example.shape))
+    source.set_element_type(images, ov.Type.f32)
+    model = frontend.convert(source)
+    apply_moc_transformations(model, cf=False, smart_reshape=True)
+    return model

@@ -84,6 +84,7 @@ class Form(nn.Module):
         self.net, self.batch = fold(net), batch
         c, h, w = net.input_shape
         self.input_shape = (h, w, c) if self.channels_last else (c, h, w)
+        self._seen: tuple[np.ndarray, dict[str, Tensor]] | None = None
         self.eval()
 
     @property
@@ -96,11 +97,24 @@ class Form(nn.Module):
     def named(self, x: Tensor) -> dict[str, Tensor]:
         return dict(zip([*self.outputs, *self.probes], self(x), strict=True))
 
+    def traced(self, example: np.ndarray) -> torch.jit.ScriptFunction:
+        """As a function: the weights are constants, and no submodule has to be scripted."""
+
+        def run(x: Tensor) -> tuple[Tensor, ...]:
+            outputs = self.named(x)
+            if not self.spec.is_extended:  # the user's code may not do the same twice
+                self._seen = example, outputs
+            return tuple(outputs.values())
+
+        return torch.jit.trace(run, torch.from_numpy(example), check_trace=False)
+
     def expected(
         self, x: np.ndarray, found: Mapping[str, np.ndarray], jitter: bool = False
     ) -> dict[str, Tensor]:
         """What a conversion should give for `x`, or for `x` off by rounding. A form may continue
         from what the conversion `found`, before a step at which rounding would decide."""
+        if self._seen and self._seen[0] is x and not jitter:  # tracing was a pass too
+            return self._seen[1]
         return self.named(torch.from_numpy(jittered(x) if jitter else x))
 
     def examples(self) -> list[np.ndarray]:

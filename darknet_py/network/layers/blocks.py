@@ -12,6 +12,7 @@ from darknet_py.network.layers.activations import Activation
 from darknet_py.network.layers.base import Array, Shape, Site, planes, steps
 
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # input, weight, bias
+PIECE = 1 << 14  # weights that are folded at once; torch makes two copies of them in doubles
 
 
 class Norm(nn.Module):
@@ -79,7 +80,10 @@ class Filters(nn.Module):
         """Move batch norm into the weights, in doubles, as fuse_conv_batchnorm() does."""
         if self.norm:
             gain, shift = self.norm.affine(self.bias, torch.float64)
-            self.weight.transpose(self.output_axis, -1).mul_(gain)
+            filters = self.weight.transpose(self.output_axis, 0)
+            gain, count = gain.view(-1, *[1] * (filters.ndim - 1)), -(-PIECE // filters[0].numel())
+            for part, factor in zip(filters.split(count), gain.split(count), strict=True):
+                part.mul_(factor)
             self.bias.copy_(shift)
             self.norm = None
 
@@ -131,6 +135,8 @@ class Geometry:
 
     def filled(self, x: Tensor) -> Tensor:
         """`x`, with the zeros that im2col reads where the kernel overhangs it."""
+        if self.size - 2 * self.padding <= 1:  # reading a shape is slow while it is traced
+            return x
         bottom, right = (max(0, self.size - 2 * self.padding - side) for side in planes(x)[1:])
         return F.pad(x, [0, right, 0, bottom]) if bottom or right else x
 
