@@ -4,10 +4,11 @@ which imports what it needs only when it runs."""
 import importlib
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 
 from darknet_py.cli import darknet_forms, shared
-from darknet_py.cli.process import guarded
+from darknet_py.cli.process import guarded, whole_process
 from darknet_py.common.version import __version__
 
 PAIR = "--cfg my.cfg --weights my.weights"
@@ -34,7 +35,8 @@ DARKNET_COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return guarded(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
+    with whole_process() if argv is None else nullcontext():
+        return guarded(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
 
 
 def _dispatch(argv: list[str]) -> int:

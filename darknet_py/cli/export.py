@@ -6,6 +6,7 @@ import darknet_py
 from darknet_py import zoo
 from darknet_py.cli import shared
 from darknet_py.cli.console import say
+from darknet_py.cli.process import no_collections
 from darknet_py.engines.options import MAX_BOXES
 
 
@@ -51,6 +52,6 @@ def run(args: shared.Args) -> None:
     shared.take_named(args)
     names = "model weights names dialect resize size raw with_nms threshold nms max_boxes"
     names += " yolov8 end_to_end precision calibrate batch opset"
-    with redirect_stdout(sys.stderr):  # converters print as they go
+    with no_collections(), redirect_stdout(sys.stderr):  # converters print as they go
         made = darknet_py.export(args.cfg, args.out, **shared.keywords(args, names))
     say(str(made))

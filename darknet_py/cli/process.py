@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import logging
 import os
 import signal
@@ -51,6 +52,29 @@ def guarded(command: Callable[[], int]) -> int:
             for line in lines:
                 tell(f"dpy: {line}")
             return 2 if isinstance(error, UsageError) else 1
+
+
+@contextmanager
+def whole_process() -> Iterator[None]:
+    """Settings that make a short run faster, and that only a process of our own may have."""
+    # The threads of NumPy's and OpenCV's BLAS would spin as each loads, and after each product.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    try:
+        yield
+    finally:
+        gc.freeze()  # or Python searches every object for garbage as it exits
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """Importing torch and converting make many objects, and little garbage to search them for."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def show_progress() -> Callable[[Progress], None]:

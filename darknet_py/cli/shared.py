@@ -11,6 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from darknet_py import zoo
 from darknet_py.cli.console import say
+from darknet_py.cli.process import no_collections
 from darknet_py.common.errors import DarknetError, UsageError
 from darknet_py.common.files import replacing
 from darknet_py.common.pipeline import chunks
@@ -170,7 +171,7 @@ def options(args: Args, **changes: Any) -> Options:
 
 
 def open_model(kind: Callable[..., M], args: Args, **changes: Any) -> M:
-    with redirect_stdout(sys.stderr):  # NNCF's bars would land among our results
+    with no_collections(), redirect_stdout(sys.stderr):  # NNCF's bars would land among our results
         return kind(
             args.cfg, args.weights, args.names, model=args.model, **vars(options(args, **changes))
         )
