@@ -1,12 +1,17 @@
 """ONNX, by torch's exporter, checked in ONNX Runtime."""
 
 import copy
+import io
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
+from onnxscript import ir
+from onnxscript.optimizer import optimize_ir
+from onnxscript.rewriter.pattern import RewriteRule
 
 from darknet_py.common import kinds
 from darknet_py.common.errors import DarknetError, UsageError
@@ -61,18 +66,11 @@ class Onnx:
         cfg, width = form.net.config.source.name, 4 if self.is_exact else 2
         if width * sum(layer.parameters for layer in form.spec.layers) > MAX_BYTES:
             raise DarknetError(f"{cfg}: its weights pass 2 GiB, the most that one ONNX file holds")
+        form = form if self.is_exact else _halved(form)
+        is_simple = not (isinstance(form, forms.WithNms | EndToEnd) or form.spec.is_extended)
         free = {} if self.settings.batch else {0: "batch"}
-        program = torch.onnx.export(
-            form if self.is_exact else _halved(form),
-            (torch.from_numpy(example),),
-            input_names=[form.input],
-            output_names=[*form.outputs, *form.probes],
-            dynamic_shapes=({0: "height", 1: "width"} if isinstance(form, EndToEnd) else free,),
-            opset_version=OPSET,
-            verbose=False,
-        )
-        assert program is not None
-        model: onnx.ModelProto = program.model_proto
+        exporter = _by_tracing if is_simple else _by_dynamo
+        model: onnx.ModelProto = ir.to_proto(exporter(form, example, free))
         _strip(model.graph)
         if self.opset < OPSET:
             lower(model, self.opset, cfg)
@@ -92,6 +90,50 @@ class Onnx:
         for key, value in facts.items():
             model.metadata_props.add(key=key, value=value)
         return {self.settings.out: model.SerializeToString()}
+
+
+def _by_tracing(form: Form, example: np.ndarray, free: dict[int, str]) -> ir.Model:
+    """TorchScript's exporter takes a fifth of the time, but knows no loops and fewer operators."""
+    outputs = [*form.outputs, *form.probes]
+    with form.tracing(example) as x, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that it is the older one, and what it cannot fold
+        torch.onnx.export(
+            form,
+            (x,),
+            stream := io.BytesIO(),  # type: ignore[arg-type]
+            input_names=[form.input],
+            output_names=outputs,
+            dynamic_axes=dict.fromkeys([form.input, *outputs], free),
+            opset_version=OPSET,
+            export_params=False,  # it would copy them four times
+            do_constant_folding=False,
+            dynamo=False,
+        )
+    model = ir.from_proto(onnx.load_from_string(stream.getvalue()))
+    weights = form.state_dict()
+    while len(model.graph.inputs) > 1:
+        value = model.graph.inputs.pop(1)
+        value.const_value = ir.tensor(weights[value.name].numpy(), name=value.name)
+        model.graph.register_initializer(value)
+    mish = RewriteRule(lambda op, x: op.Mul(x, op.Tanh(op.Softplus(x))), lambda op, x: op.Mish(x))
+    mish.apply_to_model(model)
+    # The amounts of each padding come as a computation that starts from such a node.
+    optimize_ir(model, should_fold=lambda node: node.op_type == "ConstantOfShape" or None)
+    return model
+
+
+def _by_dynamo(form: Form, example: np.ndarray, free: dict[int, str]) -> ir.Model:
+    program = torch.onnx.export(
+        form,
+        (torch.from_numpy(example),),
+        input_names=[form.input],
+        output_names=[*form.outputs, *form.probes],
+        dynamic_shapes=({0: "height", 1: "width"} if isinstance(form, EndToEnd) else free,),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model
 
 
 def _halved(form: Form) -> Form:

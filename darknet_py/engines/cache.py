@@ -11,9 +11,9 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
@@ -31,11 +31,11 @@ LENGTH_BYTES, CHECKSUM_BYTES = 8, 16
 
 class Entry(NamedTuple):
     spec: Spec
-    blob: np.ndarray  # bytes
     outputs: Sequence[str] = ()
     digest: str = ""  # of the weights file
     names: Sequence[str] = ()
     batch: int = 1
+    blob: np.ndarray = np.zeros(0, np.uint8)
 
     def drop_pages(self) -> None:
         """Give back a mapped blob's memory. What is used again comes back from the file."""
@@ -43,22 +43,31 @@ class Entry(NamedTuple):
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
+class Built(NamedTuple):
+    """An entry whose blob is still to be written, so that memory never holds it twice."""
+
+    entry: Entry
+    write_blob: Callable[[BinaryIO], None] = lambda _: None
+
+
 def fetch(
-    config: Config | None, files: Sequence[Source], recipe: object, build: Callable[[], Entry]
+    config: Config | None, files: Sequence[Source], recipe: object, build: Callable[[], Built]
 ) -> Entry:
     """The entry for these inputs, which `build` makes if no sound one is stored."""
     key = _key(config, files, recipe)
     path = home() / "cache" / (key + SUFFIX)
     if entry := _read(path):
         return entry
-    entry = build()
+    built = build()
     # A file that changed meanwhile, as a checkpoint does, must not be filed under its old hash.
     # Nor can any hash cover the user's own code, and all that it calls.
-    if not entry.spec.is_extended and _key(config, files, recipe) == key:
+    if _limit() and not built.entry.spec.is_extended and _key(config, files, recipe) == key:
         with suppress(OSError, DarknetError):
-            _write(path, entry)
-            return _read(path) or entry  # mapped pages can be shared and dropped
-    return entry
+            _write(path, built)
+            if entry := _read(path):  # mapped pages can be shared and dropped
+                return entry
+    built.write_blob(stream := BytesIO())
+    return built.entry._replace(blob=np.frombuffer(stream.getbuffer(), np.uint8))
 
 
 @cache
@@ -107,7 +116,7 @@ def _read(path: Path) -> Entry | None:
         return None
     with suppress(OSError):
         os.utime(path)  # the least recently used entries go first
-    return Entry(Spec.from_dict(spec), blob, *rest)
+    return Entry(Spec.from_dict(spec), *rest)._replace(blob=blob)
 
 
 def _limit() -> int:
@@ -115,19 +124,19 @@ def _limit() -> int:
     return (int(text) if text.isdecimal() else DEFAULT_LIMIT_MB) << 20
 
 
-def _write(path: Path, entry: Entry) -> None:
-    facts = json.dumps([entry.spec.to_dict(), *entry[2:]]).encode()
-    tail = facts + len(facts).to_bytes(LENGTH_BYTES, "little")
-    room = _limit() - entry.blob.nbytes - len(tail) - CHECKSUM_BYTES
-    if room < 0:
-        return
-    _evict(path.parent, room)
-    digest = xxh3_128(path.name.encode())
+def _write(path: Path, built: Built) -> None:
+    facts = json.dumps([built.entry.spec.to_dict(), *built.entry[1:-1]]).encode()
     with replacing(path) as stream:
-        for part in (entry.blob.data, tail):
-            digest.update(part)
-            stream.write(part)
-        stream.write(digest.digest())
+        built.write_blob(stream)
+        stream.seek(0, os.SEEK_END)
+        stream.write(facts + len(facts).to_bytes(LENGTH_BYTES, "little"))
+        stream.flush()
+        size = stream.tell()
+        if (room := _limit() - size - CHECKSUM_BYTES) < 0:
+            raise OSError("too large for the cache")
+        with open(stream.name, "rb") as written:  # a blob is not written in order
+            stream.write(_checksum(written, size, path.name))
+        _evict(path.parent, room)
 
 
 def _evict(folder: Path, room: int) -> None:

@@ -1,8 +1,10 @@
 """Make an OpenVINO model fast, and compile it."""
 
 import io
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -31,14 +33,28 @@ def compile_model(
         return core().compile_model(model, "CPU", settings(options.precision, threads))
 
 
-def blob_of(compiled: ov.CompiledModel) -> np.ndarray:
-    compiled.export_model(stream := io.BytesIO())
-    return np.frombuffer(stream.getbuffer(), np.uint8)
+def write_blob(compiled: ov.CompiledModel, stream: BinaryIO) -> None:
+    """OpenVINO writes only to a BytesIO, and stops without a word at an exception in it."""
+    errors: list[Exception] = []
+
+    def relay(method: Callable[..., object], *args: object) -> object:
+        try:
+            return method(*args)
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    sink = io.BytesIO()
+    vars(sink).update(write=partial(relay, stream.write), seek=partial(relay, stream.seek))
+    with ThreadPoolExecutor(1) as thread:  # where no Ctrl-C is raised
+        thread.submit(compiled.export_model, sink).result()
+    if errors:
+        raise errors[0]
 
 
 def compile_export(
     export: "Exported", options: Options, samples: Sequence[str], digest: str
-) -> cache.Entry:
+) -> cache.Built:
     """As a pair compiles: the same input layout, outputs and rewrites."""
     spec, outputs = export.spec, list(export.outputs)
     model = core().read_model(export.network)
@@ -54,7 +70,5 @@ def compile_export(
     folding = passes.Manager()
     folding.register_pass(passes.ConstantFolding())
     folding.run_passes(model)
-    blob = blob_of(compile_model(model, spec, options, samples))
-    return cache.Entry(
-        spec, blob, outputs, digest, export.names, export.batch or options.batch or 1
-    )
+    entry = cache.Entry(spec, outputs, digest, export.names, export.batch or options.batch or 1)
+    return cache.Built(entry, partial(write_blob, compile_model(model, spec, options, samples)))

@@ -11,7 +11,7 @@ from darknet_py.engines.base import abandon
 # With its telemetry package unimportable, OpenVINO and NNCF use their built-in stubs.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
-# Half of OpenVINO's import is its converter, which it can do without until that is called.
+# Half of OpenVINO's import is its converter, which only the user's own code may call.
 CONVERTER = "openvino.tools.ovc"
 sys.modules.setdefault(CONVERTER, None)  # type: ignore[arg-type]
 

@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from darknet_py.common.cores import limit_threads
 from darknet_py.common.errors import DarknetError, UnsupportedError, warn
 from darknet_py.common.installs import RUNNING_A_PAIR, is_installed, needs_full
@@ -74,7 +72,7 @@ def _open_compiled(config: Config, weights: Source, options: Options, taps: Taps
         WeightsFile.inspect(weights, stream)
     samples = image_files(options.calibrate) if options.calibrate is not None else []
 
-    def build() -> cache.Entry:
+    def build() -> cache.Built:
         needs_full("torch", RUNNING_A_PAIR)
         from darknet_py.conversion.openvino_target import compile_network
 
@@ -90,7 +88,7 @@ def _open_export(source: Source, options: Options, by_openvino: bool) -> Engine:
 
         return read_export(source)
 
-    def build() -> cache.Entry:
+    def build() -> cache.Built:
         from darknet_py.engines.compiling import compile_export
 
         return compile_export(read(), options, samples, cache.digest_of(source))
@@ -121,17 +119,17 @@ def _open_export(source: Source, options: Options, by_openvino: bool) -> Engine:
 def read_spec(config: Config, weights: Source | None, options: Options) -> Spec:
     """A network's facts without an engine. Weights, if given, are checked."""
 
-    def build() -> cache.Entry:
+    def build() -> cache.Built:
         from darknet_py.network.darknet import build_network, load_network
         from darknet_py.network.graph import describe
 
         limit_threads()
         make = load_network if weights else build_network
         net = make(config, weights, options.dialect, options.size)  # type: ignore[arg-type]
-        return cache.Entry(describe(net), np.zeros(0, np.uint8))
+        return cache.Built(cache.Entry(describe(net)))
 
     if weights is None:
-        return build().spec
+        return build().entry.spec
     return cache.fetch(config, [weights], (options.dialect, options.size), build).spec
 
 

@@ -1,6 +1,7 @@
 """The network as engines run it: batch norm folded, and only the outputs that are needed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -84,7 +85,7 @@ class Form(nn.Module):
         self.net, self.batch = fold(net), batch
         c, h, w = net.input_shape
         self.input_shape = (h, w, c) if self.channels_last else (c, h, w)
-        self._seen: tuple[np.ndarray, dict[str, Tensor]] | None = None
+        self._traced: tuple[np.ndarray, tuple[Tensor, ...]] | None = None
         self.eval()
 
     @property
@@ -95,26 +96,29 @@ class Form(nn.Module):
         return f"images (batch, {', '.join(map(str, self.input_shape))})"
 
     def named(self, x: Tensor) -> dict[str, Tensor]:
-        return dict(zip([*self.outputs, *self.probes], self(x), strict=True))
+        return self._named(self(x))
 
-    def traced(self, example: np.ndarray) -> torch.jit.ScriptFunction:
-        """As a function: the weights are constants, and no submodule has to be scripted."""
+    def _named(self, outputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        return dict(zip([*self.outputs, *self.probes], outputs, strict=True))
 
-        def run(x: Tensor) -> tuple[Tensor, ...]:
-            outputs = self.named(x)
+    @contextmanager
+    def tracing(self, example: np.ndarray) -> Iterator[Tensor]:
+        """Gives `example` as a tensor. A trace is a pass too, so `expected` reuses its outputs."""
+
+        def keep(_: nn.Module, __: object, outputs: tuple[Tensor, ...]) -> None:
             if not self.spec.is_extended:  # the user's code may not do the same twice
-                self._seen = example, outputs
-            return tuple(outputs.values())
+                self._traced = example, outputs
 
-        return torch.jit.trace(run, torch.from_numpy(example), check_trace=False)
+        with self.register_forward_hook(keep):
+            yield torch.from_numpy(example)
 
     def expected(
         self, x: np.ndarray, found: Mapping[str, np.ndarray], jitter: bool = False
     ) -> dict[str, Tensor]:
         """What a conversion should give for `x`, or for `x` off by rounding. A form may continue
         from what the conversion `found`, before a step at which rounding would decide."""
-        if self._seen and self._seen[0] is x and not jitter:  # tracing was a pass too
-            return self._seen[1]
+        if self._traced and self._traced[0] is x and not jitter:
+            return self._named(self._traced[1])
         return self.named(torch.from_numpy(jittered(x) if jitter else x))
 
     def examples(self) -> list[np.ndarray]:

@@ -1,10 +1,13 @@
 """The cache, Winograd, the precisions and the device path."""
 
+import gc
 import importlib.util
+import io
 import json
 import os
 import subprocess
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -27,6 +30,7 @@ from support import (
     same,
     save_pair,
 )
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from darknet_py import DarknetError, DarknetWarning, Detector
 from darknet_py.common.measure import agree, worst_error
@@ -109,6 +113,26 @@ def test_a_damaged_entry_is_rebuilt(damage, pair, home):
 def test_an_unwritable_home_only_costs_time(pair, home):
     home.write_text("a file where the folder should be")
     same(Detector(*pair)(picture()), Detector(*pair, engine="torch")(picture()))
+
+
+def test_a_disk_that_fills_leaves_no_entry(pair, home, monkeypatch):
+    def filling(compiled, stream):
+        full = Mock(wraps=stream, **{"write.side_effect": OSError("No space left on device")})
+        write_blob(compiled, stream if isinstance(stream, io.BytesIO) else full)
+
+    write_blob = convert.write_blob
+    monkeypatch.setattr(convert, "write_blob", filling)
+    same(Detector(*pair)(picture()), Detector(*pair, engine="torch")(picture()))
+    assert not entries(home)
+
+
+def test_a_conversion_keeps_no_weights():
+    graph = Graph(lively(DETECTOR))
+    weights = StorageWeakRef(next(graph.parameters()).untyped_storage())
+    convert.to_openvino(graph, graph.examples()[0])
+    del graph
+    gc.collect()
+    assert weights.expired()
 
 
 def test_the_least_recently_used_entries_go_first(home, monkeypatch):

@@ -1,5 +1,6 @@
 """Detection heads: Darknet's output buffer, and the boxes decoded from it."""
 
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -71,7 +72,8 @@ def _decoded(xy: Tensor, wh: Tensor, scores: Tensor, gate: Tensor) -> Decoded:
     """From (N, H, W, anchors, ...) tensors; `xy` is still relative to its cell."""
     grid, extent = cells(xy)
     boxes = torch.cat([(xy + grid) / extent, wh], -1)
-    return Decoded(boxes.flatten(1, 3), scores.flatten(1, 3), gate.flatten(1))
+    rows, classes = planes(xy).size, operator.index(scores.shape[4])
+    return Decoded(boxes.reshape(-1, rows, 4), scores.reshape(-1, rows, classes), gate.flatten(1))
 
 
 class AnchorHead(Head):
@@ -126,7 +128,8 @@ class AnchorHead(Head):
 
     def rows(self, x: Tensor) -> Tensor:
         """(N, C, H, W) as (N, H, W, anchors, entries + classes)."""
-        return torch.unflatten(x.permute(0, 2, 3, 1), 3, (self.num, self.entries + self.classes))
+        _, h, w = planes(x)  # with sizes that are plain numbers, an export computes no shapes
+        return x.permute(0, 2, 3, 1).reshape(-1, h, w, self.num, self.entries + self.classes)
 
     def activate(self, rows: Tensor) -> list[Tensor]:
         """The parts of each row as they stand in Darknet's buffer."""
