@@ -100,7 +100,9 @@ def _reshape(x: ov.Node, *shape: int) -> ov.Node:
 
 def _multiply(a: np.ndarray | ov.Node, b: np.ndarray | ov.Node) -> ov.Node:
     a, b = (
-        ops.constant(np.ascontiguousarray(m, np.float32)) if isinstance(m, np.ndarray) else m
+        ops.constant(np.ascontiguousarray(m, np.float32), shared_memory=True)
+        if isinstance(m, np.ndarray)
+        else m
         for m in (a, b)
     )
     return ops.matmul(a, b, False, False)
@@ -120,8 +122,14 @@ def _convolve(
     # are read straight from the cache file and never copied.
     block = next((size for size in (64, 80, 48, 32) if filters % size == 0), filters)
     blocks = filters // block
-    spread = kernel_transform @ kernel.reshape(-1, 9).T
-    spread = spread.astype(np.float32).reshape(cells, blocks, block, channels).swapaxes(2, 3)
+    spread = np.empty((cells, blocks, channels, block), np.float32)
+    for at, part in enumerate(kernel.reshape(blocks, block, channels, 9)):
+        # One small product for each channel: BLAS's threads would spin on a large one.
+        np.matmul(
+            kernel_transform,
+            part.transpose(1, 2, 0).astype(float, order="C"),
+            out=spread[:, at].swapaxes(0, 1),
+        )
 
     # Gather gives zeros for an index past the end, which is the padding.
     dy, dx, n, ty, tx = np.ogrid[:side, :side, :batch, :down, :across]
