@@ -72,4 +72,4 @@ def as_flags(text: str) -> str:
         value = "" if match[2] in (None, "True") else f" {match[2]}"
         return f"--{match[1].replace('_', '-')}{value}"
 
-    return re.sub(r"`([a-z][a-z_0-9]*)(?:=(\w+))?`", flag, text)
+    return re.sub(r"`([a-z][a-z_0-9]*)(?:=([\w-]+))?`", flag, text)

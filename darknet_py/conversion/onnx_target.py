@@ -2,7 +2,6 @@
 
 import copy
 import io
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -95,9 +94,8 @@ class Onnx:
 def _by_tracing(form: Form, example: np.ndarray, free: dict[int, str]) -> ir.Model:
     """TorchScript's exporter takes a fifth of the time, but knows no loops and fewer operators."""
     outputs = [*form.outputs, *form.probes]
-    with form.tracing(example) as x, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that it is the older one, and what it cannot fold
-        torch.onnx.export(
+    with form.tracing(example) as x:
+        torch.onnx.utils.export(
             form,
             (x,),
             stream := io.BytesIO(),  # type: ignore[arg-type]
@@ -107,7 +105,6 @@ def _by_tracing(form: Form, example: np.ndarray, free: dict[int, str]) -> ir.Mod
             opset_version=OPSET,
             export_params=False,  # it would copy them four times
             do_constant_folding=False,
-            dynamo=False,
         )
     model = ir.from_proto(onnx.load_from_string(stream.getvalue()))
     weights = form.state_dict()

@@ -27,12 +27,13 @@ from darknet_py.media.images import write_image
 from darknet_py.network.darknet import load_network
 from darknet_py.network.torch_engine import TorchEngine, check_precision
 from darknet_py.training import survey
-from darknet_py.training.batches import Batches, check_images
+from darknet_py.training.batches import Batches
 from darknet_py.training.group import Group, joined
 from darknet_py.training.plan import Plan
 from darknet_py.training.resuming import Claimant
 from darknet_py.training.runs import History, Run, RunFiles, State, is_sound
 from darknet_py.training.schedule import Schedule
+from darknet_py.training.splits import Splits
 from darknet_py.training.step import Stepper
 from darknet_py.training.support import calm_new_heads, check_passes, check_trainable
 from darknet_py.training.tasks import task_of
@@ -78,37 +79,19 @@ class Trainer:
         calm_new_heads(net)
 
         self.task = task_of(net)
-        self.written = self.task.read(data, "train", self.names)
+        self.splits = Splits(plan, self.task, data, self.names)
         self.run_files = RunFiles(Path(plan.out or data.folder("backup")), Path(plan.cfg).stem)
-        self.history = self._new_history(config, self.written)
-        self._choose_splits(data)
+        self.history = self._new_history(config, self.splits.written)
+        self.history.held_out = self.splits.holds_out
         self.texts, self._texts_written = dict[str, bytes](), False
         if not plan.as_darknet:
             self.texts[".cfg"] = with_size(config, net.size).to_bytes()
             self.texts[".names"] = names_text(self.names)
 
-    def _choose_splits(self, data: Data) -> None:
-        plan, self.dataset = self.plan, self.written.clipped()
-        self.valid: DataSet | None = None
-        if plan.map_every == 0:
-            return
-        if plan.valid or "valid" in data:
-            source = Data(plan.valid, plan.reader) if plan.valid else data
-            self.valid = self.task.read(source, "valid", self.names)
-            self.valid.report_unmatchable()
-        elif not plan.as_darknet and (parts := self.written.held_out()):
-            kept = set(parts[0].images)
-            rows = [at for at, path in enumerate(self.dataset.images) if path in kept]
-            self._whole, self.valid, self.history.held_out = self.dataset, parts[1], True
-            self.dataset = replace(parts[0], labels=[self._whole.labels[at] for at in rows])
-        elif plan.map_every or plan.map_epochs:
-            self.valid = self.written  # as in Darknet
-            announce("no valid pictures are named, so the score is that of the training pictures")
-
     def prepare(self, stack: ExitStack) -> None:
         """Take a run folder, together with the other processes."""
         group, share = self.group, self.schedule.batch // self.group.size
-        largest = group.by_leader(self._check_pictures)
+        largest = group.by_leader(lambda: self.splits.check(self.workers))
         stepper = group.by_all(
             lambda: Stepper(
                 self.net,
@@ -125,7 +108,7 @@ class Trainer:
         self.batches = Batches(
             self.net,
             self.task.augmenter,
-            self.dataset,
+            self.splits.train,
             self.plan.seed,
             slots,
             largest,
@@ -134,25 +117,8 @@ class Trainer:
         group.by_leader(self._survey)
         self.net.config.report(self.net.config.notes())  # now that training has read its keys
 
-    def _check_pictures(self) -> int:
-        """Returns the largest one's bytes."""
-        images = [*self.written.images, *(self.valid.images if self.valid else ())]
-        self._checked = check_images(images, self.workers, self.plan.reader)
-        return 3 * max(math.prod(each.size) for each in self._checked.values())
-
     def _survey(self) -> None:
-        dataset, valid, checked = self.dataset, self.valid, self._checked
-        del self._checked
-        splits = {"train": dataset} | ({"valid": valid} if valid else {})
-        lines = survey.by_class(self.names, self.task.unit, splits)
-        lines += self.task.survey(dataset, [checked[path].size for path in dataset.images])
-        if valid and valid is not self.written:
-            lines += survey.report_leaks(dataset, valid, {k: v.digest for k, v in checked.items()})
-        if valid and self.history.held_out:
-            lines.append(
-                f"the set has no validation split, so a seeded one holds out {len(valid.images)} "
-                "pictures; `map_every=0` trains on all"
-            )
+        lines = list(self.splits.describe())
         if not self.plan.as_darknet:
             batch = self.batches.make(self.history.iteration + 1, self.schedule.iterations)
             write_image(self.run_files.sheet, survey.sheet(batch, self.names), marked=True)
@@ -222,10 +188,10 @@ class Trainer:
             raise DarknetError(
                 f"{self.run_files.state}: belongs to a cfg with other layers; use `restart=True`"
             ) from error
-        holds_out, self.history = self.history.held_out, state["history"]
-        if holds_out and not self.history.held_out:  # it has learned from those pictures already
-            self.dataset, self.valid = self._whole, None
-        self.history.held_out &= holds_out
+        self.history = state["history"]
+        if not self.history.held_out:  # it has learned from those pictures already
+            self.splits.hold_nothing_out()
+        self.history.held_out = self.splits.holds_out
         if self.history.iteration > self.schedule.iterations:
             raise DarknetError(
                 f"{self.run_files.state}: is at iteration {self.history.iteration}, past the "
@@ -237,7 +203,7 @@ class Trainer:
         first, last = history.iteration + 1, schedule.iterations
         announce(
             f"{self.run_files.stem}: dialect {self.net.dialect.name}, "
-            f"{len(self.dataset.images)} pictures, "
+            f"{len(self.splits.train.images)} pictures, "
             f"batch {schedule.batch} on {group.size} x {group.device.type}; "
             + (f"resuming at iteration {first}" if self.resumed else self._start())
             + f"; writing to {self.run_files.folder}"
@@ -276,6 +242,8 @@ class Trainer:
         self._stamp()
         group.by_leader(lambda: self.run_files.finish(self.net))
         announce(f"saved {self.run_files.weights('final')}")
+        if self.texts and self.plan.options.dialect != "auto":  # the files may not tell it
+            announce(f"run these weights with `dialect={self.net.dialect.name}` too")
         return self._result(finished=True)
 
     @contextmanager
@@ -313,10 +281,9 @@ class Trainer:
         plan, last = self.plan, self.schedule.iterations
         every = plan.map_every or SAVE_EVERY * max(1, last // (20 * SAVE_EVERY))
         if plan.map_epochs is not None:
-            every = max(
-                SAVE_EVERY, int(plan.map_epochs * len(self.dataset.images) / self.schedule.batch)
-            )
-        return self.valid is not None and (iteration % every == 0 or iteration == last)
+            epoch = len(self.splits.train.images) / self.schedule.batch
+            every = max(SAVE_EVERY, int(plan.map_epochs * epoch))
+        return self.splits.valid is not None and (iteration % every == 0 or iteration == last)
 
     def _stamp(self) -> None:
         self.history.seen = self.history.iteration * self.schedule.batch
@@ -337,12 +304,12 @@ class Trainer:
 
     def _score(self) -> None:
         history, files = self.history, self.run_files
-        assert self.valid is not None
+        assert self.splits.valid is not None
         options = Options(batch=min(self.schedule.mini_batch, 8))  # known to fit in memory
         net = copy.deepcopy(self.net).cpu()  # batch norm folds in float64, which MPS lacks
         engine = TorchEngine(net, options, str(self.group.device))
         with watched(None, lambda: False):  # a stop waits for the next iteration
-            found = self.task.score(Model(engine, self.names, files.stem), self.valid)
+            found = self.task.score(Model(engine, self.names, files.stem), self.splits.valid)
         best = all(found >= earlier for _, earlier in history.scores)
         history.scores.append((history.iteration, found))
         if best:

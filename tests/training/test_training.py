@@ -554,7 +554,19 @@ def test_two_processes_end_with_the_weights_of_one(dpy):
 def test_fine_tuning_on_white_cells(dpy):
     folder = SHARED / "datasets/wbc"
     dpy("partial", *shared_pair("yolov4-tiny"), "tiny.conv.29", 29)
-    run("train", folder / "wbc.data", folder / "wbc.cfg", "tiny.conv.29", "-o", "out", timeout=900)
+    run(
+        "train",
+        folder / "wbc.data",
+        folder / "wbc.cfg",
+        "tiny.conv.29",
+        "-o",
+        "out",
+        "--iterations",
+        120,
+        "--map-every",
+        0,
+        timeout=900,
+    )
     done = dpy(
         "eval",
         folder / "wbc.data",
