@@ -127,8 +127,8 @@ def keep_freed_memory(all_of_it: bool = True) -> None:
     trim_threshold, mmap_threshold, mmap_max = -1, -3, -4
     with suppress(OSError, AttributeError):
         mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(trim_threshold, 2**31 - 1 if all_of_it else 32 << 20)
-        mallopt(*(mmap_max, 0) if all_of_it else (mmap_threshold, 16 << 20))
+        mallopt(trim_threshold, 2**31 - 1 if all_of_it else 128 << 20)
+        mallopt(*(mmap_max, 0) if all_of_it else (mmap_threshold, 32 << 20))
 
 
 def _flush_or_drop_stdout() -> None:

@@ -17,6 +17,7 @@ from darknet_py.media.pixels import Image, with_channels
 
 CANVAS = 0.5
 WARP_LIMIT = 14  # source pixels for each target pixel
+WARP_BYTES = 1 << 18  # of the source at a time, so that its floats stay in the CPU's cache
 STRIP = 48  # rows at a time, so that the temporaries stay in the CPU's cache
 OPENCV_MODES = {"opencv": "INTER_LINEAR", "opencv-exact": "INTER_LINEAR_EXACT"}
 
@@ -142,6 +143,20 @@ def by_opencv(image: Image, size: Size, mode: str) -> Image:
     return np.asarray(cv2.resize(image, size, interpolation=flag), np.uint8)
 
 
+def _warp(pixels: Image, window: np.ndarray, warp: np.ndarray, rows: Axis) -> None:
+    flags, step, shifted = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, warp[1, 1], warp.copy()
+    count = max(int(WARP_BYTES / pixels[0].size / max(step, 1)), 1)
+    floats = np.empty((int(count * step) + 4, *pixels.shape[1:]), np.float32)
+    for start in range(0, len(window), count):
+        part, top = window[start : start + count], rows.low[start]
+        source = floats[: rows.high[start + len(part) - 1] + 1 - top]
+        source[:], shifted[1, 2] = pixels[top : top + len(source)], warp[1, 2] + start * step - top
+        cv2.warpAffine(source, shifted, part.shape[1::-1], part, flags, cv2.BORDER_REPLICATE)
+        if part.shape[2] == 3:
+            cv2.cvtColor(part, cv2.COLOR_BGR2RGB, part)
+        part *= np.float32(1 / 255)
+
+
 def fit(image: Image, target: np.ndarray, mode: str) -> None:
     """Fill `target`, a float32 (H, W, C) array, with a BGR picture as RGB in [0, 1]."""
     height, width, channels = target.shape
@@ -153,10 +168,7 @@ def fit(image: Image, target: np.ndarray, mode: str) -> None:
     done = 0
     # OpenCV 4 rounds positions to 1/32 pixel. On a large picture, converting it all costs more.
     if IS_OPENCV_5 and how.warp is not None and pixels.size < WARP_LIMIT * window.size:
-        rgb = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if channels == 3 else pixels
-        flags, size = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, window.shape[1::-1]
-        cv2.warpAffine(rgb.astype(np.float32), how.warp, size, window, flags, cv2.BORDER_REPLICATE)
-        window *= np.float32(1 / 255)
+        _warp(pixels, window, how.warp, how.rows)
         done = len(window) - 1
     for start in range(done, len(window), STRIP):
         rows = Axis(*(part[start : start + STRIP] for part in how.rows))

@@ -85,6 +85,15 @@ def test_resize_is_darknets(w, h, width, height, mode):
     np.testing.assert_allclose(target, darknet_fit(image, width, height, mode), atol=5e-5)
 
 
+@pytest.mark.parametrize("mode", ["stretch", "letterbox", "crop"])
+@pytest.mark.parametrize("shape", [(150, 120), (30, 40)])
+def test_resizing_in_strips_changes_nothing(mode, shape, monkeypatch):
+    monkeypatch.setattr(resize, "WARP_BYTES", 3000)
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    resize.fit(image, target := np.empty((70, 72, 3), F), mode)
+    np.testing.assert_allclose(target, darknet_fit(image, 72, 70, mode), atol=5e-5)
+
+
 def test_the_last_row_can_go_dark_as_in_darknet():
     h = next(h for h in range(100, 999) if F(415) * (F(h - 1) / F(415)) < h - 1)
     target = np.empty((416, 416, 3), F)
