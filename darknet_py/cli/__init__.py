@@ -29,7 +29,7 @@ COMMANDS = {  # what each does, and an example
 }
 DARKNET_COMMANDS = {
     "detector": ("Darknet's test, demo, map, valid, calc_anchors and train", ""),
-    "classifier": ("Darknet's predict and valid", ""),
+    "classifier": ("Darknet's predict, train and valid", ""),
     "partial": ("Darknet's partial: save the first layers' weights", ""),
 }
 

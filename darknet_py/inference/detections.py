@@ -1,7 +1,7 @@
 """The boxes found in one picture."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -163,3 +163,6 @@ class Detections:
             tracker_id=None if self.track_id is None else self.track_id.copy(),
             data={"class_name": self.class_name},
         )
+
+
+Results = Generator[tuple[Frame, Detections], None, None]

@@ -89,7 +89,8 @@ class Detector(Runner):
         With `track`, this thread's calls are the frames of one video, until `reset()`."""
         request, tracker = self.request(threshold, nms, classes, tile, agnostic=agnostic), None
         if track:
-            tracker = _thread.trackers.setdefault(self, Tracker(request, self.spec.nms_exponent))
+            if (tracker := _thread.trackers.get(self)) is None:
+                tracker = _thread.trackers[self] = Tracker(request, self.spec.nms_exponent)
             tracker.request = request
             request = tracker.needs
         if is_list := isinstance(image, list | tuple):

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -11,11 +11,10 @@ import numpy as np
 
 from darknet_py.common import boxes
 from darknet_py.common.installs import needs_extra
-from darknet_py.inference.detections import Detections
+from darknet_py.inference.detections import Detections, Results
 from darknet_py.inference.request import Request, one_class_each
 from darknet_py.media.frames import Frame
 
-Results = Generator[tuple[Frame, Detections], None, None]
 SURE = 0.25  # a box above this score can start a track
 SAME_OBJECT = 0.7  # the IoU at which boxes of two classes are one object
 LEAST_IOU = 0.1  # between a box and where its track was expected

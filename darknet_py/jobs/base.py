@@ -1,11 +1,7 @@
 """The interface of an output."""
 
-from collections.abc import Generator
-
 from darknet_py.inference.detections import Detections
 from darknet_py.media.frames import Frame
-
-Results = Generator[tuple[Frame, Detections], None, None]
 
 
 class Sink:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from darknet_py.common.errors import DarknetError
 from darknet_py.common.progress import Task, announce
-from darknet_py.inference.detections import Detections
-from darknet_py.jobs.base import Results, Sink, StopJob
+from darknet_py.inference.detections import Detections, Results
+from darknet_py.jobs.base import Sink, StopJob
 from darknet_py.media.frames import Frame
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)

@@ -39,11 +39,10 @@ class Plan:
     reader: Reader = read_image
     on_chart: Callable[[Path], None] | None = None  # gets the file whenever it is drawn
 
-    def fitted(self, data: Data) -> tuple[Config, Sequence[str]]:
+    def fitted(self, base: Config, data: Data) -> tuple[Config, Sequence[str]]:
         """The cfg to train and its classes. One that has the set's class count is the user's own
         work, and keeps its schedule."""
-        base, options = Config.read(self.cfg), self.options
-        net = build_network(base, None, options.dialect, options.size)
+        net = build_network(base, None, self.options.dialect, self.options.size)
         count = class_count(net)
         if self.as_darknet or not count:
             return base, class_names(data.names, base, data.checked(count)) if count else []

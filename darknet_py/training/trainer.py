@@ -60,8 +60,8 @@ class Trainer:
         check_precision(group.device, options.precision)
         limit_threads(options.threads)
         self.workers = min(options.threads or usable_cores(), 12)
-        data = Data(plan.data, plan.reader)
-        config, self.names = plan.fitted(data)
+        data, base = Data(plan.data, plan.reader), Config.read(plan.cfg)
+        config, self.names = plan.fitted(base, data)
         self.net = net = load_network(
             config,
             plan.weights,
@@ -69,7 +69,7 @@ class Trainer:
             options.size,
             backbone=True,
             seed=plan.seed,
-            base=Config.read(plan.cfg),
+            base=base,
         )
         check_trainable(net, config)
         if net.input_shape.c not in (1, 3):
